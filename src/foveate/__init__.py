@@ -1,0 +1,1 @@
+"""An exact, fast harness for training-free vision-language methods."""

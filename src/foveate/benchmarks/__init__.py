@@ -1,0 +1,1 @@
+"""One file a benchmark: samples in, scores out. Imports no torch."""

@@ -1,0 +1,22 @@
+"""The one error that users are meant to read."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Something the user can fix. The message is one line that names the cause."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{module} is not installed: run `pip install '.[{extra}]'` in foveate's checkout") from error
+
+
+def describe(error: BaseException) -> str:
+    """One line for a table or a terminal."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, InputError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,99 @@
+"""From a map over image tokens to pixels, regions and the magnified image. Needs no model, so reports can redraw."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from foveate.records import Box, Window, pack, unpack
+
+Size = tuple[int, int]  # width, height
+MAX_ENLARGED_PIXELS = 50_000_000  # covering a 5759x1440 image with a thin strip would otherwise take gigabytes
+
+
+def seen_box(window: Window, size: Size) -> Box:
+    """The whole pixels of the image that lie under the token grid."""
+    left, top, right, bottom = window
+    x, y = max(0, math.floor(left + 0.5)), max(0, math.floor(top + 0.5))
+    return x, y, min(size[0], max(x + 1, math.floor(right + 0.5))), min(size[1], max(y + 1, math.floor(bottom + 0.5)))
+
+
+def enlarge_map(grid: NDArray, window: Window, size: Size, smooth: bool = True) -> NDArray[np.float32]:
+    """The map's value at each pixel of `seen_box`. The part of the grid that lies on padding is dropped."""
+    left, top, right, bottom = seen_box(window, size)
+    rows, columns = grid.shape
+    xs = np.interp([left, right], window[0::2], [0, columns])
+    ys = np.interp([top, bottom], window[1::2], [0, rows])
+    resample = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+    cells = Image.fromarray(grid.astype(np.float32))
+    return np.asarray(cells.resize((right - left, bottom - top), resample, box=(xs[0], ys[0], xs[1], ys[1])))
+
+
+def select_regions(score: NDArray, p: float, k: int, k_is: Literal["maximum", "minimum"]) -> NDArray[np.bool_]:
+    """Algorithm 1, lines 5 and 6: of the connected regions in the top `p` of pixels, those with the largest sums."""
+    above = score >= np.percentile(score, 100 * (1 - p))
+    # SAUF numbers the regions in raster order, which settles ties.
+    count, labels = cv2.connectedComponentsWithAlgorithm(above.view(np.uint8), 4, cv2.CV_32S, cv2.CCL_SAUF)
+    sums = np.bincount(labels[above], weights=score[above], minlength=count)[1:]
+    wanted = k if k_is == "maximum" else max(k, int(p * len(sums)))
+    kept = np.zeros(count, dtype=bool)
+    kept[1 + np.argsort(-sums, kind="stable")[:wanted]] = True
+    return kept.take(labels)
+
+
+def bounding_box(mask: NDArray[np.bool_]) -> Box:
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return x, y, x + width, y + height
+
+
+def magnify(image: Image.Image, mask: NDArray[np.bool_], keep_aspect: bool = True) -> Image.Image:
+    """Algorithm 1, line 7: black out the rest, crop, and enlarge until the crop covers the original."""
+    left, top, right, bottom = box = bounding_box(mask)
+    crop = Image.new("RGB", (right - left, bottom - top))
+    crop.paste(image.crop(box), mask=Image.fromarray(mask[top:bottom, left:right]))
+    if not keep_aspect:
+        return crop.resize(image.size, Image.Resampling.LANCZOS)
+    scale = max(image.width / crop.width, image.height / crop.height)
+    scale = min(scale, math.sqrt(MAX_ENLARGED_PIXELS / (crop.width * crop.height)))
+    return crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Where a method looked: a map over the token grid and, if it masks, the rule that turns the map into a mask."""
+
+    grid: NDArray  # [rows, columns]
+    window: Window
+    p: float | None = None  # None: the method crops to its box without masking
+    k: int = 1
+    k_is: Literal["maximum", "minimum"] = "maximum"
+    smooth: bool = True
+    keep_aspect: bool = True
+
+    def heat(self, size: Size) -> NDArray[np.float32]:
+        """[height, width]: the map on the image, NaN where the model saw nothing."""
+        return self._on_image(enlarge_map(self.grid, self.window, size, self.smooth), size, np.nan)
+
+    def mask(self, size: Size) -> NDArray[np.bool_]:
+        """[height, width]: the pixels that are kept."""
+        if self.p is None:
+            raise ValueError("this method crops without a mask")
+        score = enlarge_map(self.grid, self.window, size, self.smooth)
+        return self._on_image(select_regions(score, self.p, self.k, self.k_is), size, False)
+
+    def _on_image(self, seen: NDArray, size: Size, fill: float) -> NDArray:
+        left, top, right, bottom = seen_box(self.window, size)
+        whole = np.full(size[::-1], fill, dtype=seen.dtype)
+        whole[top:bottom, left:right] = seen
+        return whole
+
+    def to_json(self) -> dict:
+        return vars(self) | {"grid": pack(self.grid)}
+
+    @classmethod
+    def from_json(cls, data: dict) -> "Focus":
+        return cls(**data | {"grid": unpack(data["grid"]), "window": tuple(data["window"])})

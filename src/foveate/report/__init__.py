@@ -1,0 +1,1 @@
+"""Statistics, tables, figures, the HTML page and wandb. Reads records only, and imports no torch."""

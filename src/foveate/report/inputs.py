@@ -1,0 +1,49 @@
+"""What a report is made from."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.records import Record
+
+
+class Label(NamedTuple):
+    """The columns that name a cell. Unique within a sweep."""
+
+    model: str
+    method: str  # "carve", "carve+pai" with `steer`, or a prediction file's name
+    variant: str  # the settings that tell otherwise equal cells apart, such as "steps=end layers=[20,25]"
+    protocol: str
+    dataset: str
+
+
+class Scored(NamedTuple):
+    sample: Sample
+    record: Record
+    judgement: Judgement
+
+
+@dataclass
+class ScoredCell:
+    label: Label
+    config: dict[str, Any]  # resolved
+    identity: str  # the same for the same settings and samples, in every run
+    benchmark: Benchmark
+    expected: int  # samples asked for; the cell is incomplete if it has fewer rows
+    rows: list[Scored]
+    failures: list[tuple[Sample, str]] = field(default_factory=list)  # samples that failed, and why
+    error: str | None = None  # why the whole cell failed
+    latency_seconds: float | None = None  # a sample, measured apart: batch 1, nothing shared, no store
+
+    @property
+    def complete(self) -> bool:
+        return self.error is None and len(self.rows) == self.expected
+
+
+@dataclass
+class Sweep:
+    name: str  # the experiment's, or "run" or "score"
+    command: str  # remakes this report
+    cells: list[ScoredCell]
+    note: str = ""  # shown with every table
+    versions: dict[str, str] = field(default_factory=dict)
