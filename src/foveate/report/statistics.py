@@ -1,0 +1,159 @@
+"""95% intervals and paired differences, from a bootstrap over images that recomputes every metric in each resample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from foveate.benchmarks.base import Benchmark
+from foveate.report.inputs import Scored, ScoredCell
+from foveate.report.metrics import metric
+
+RESAMPLES = 4000
+BLOCK = 250  # resamples at a time, which bounds memory
+TAIL = 0.025
+FEWEST_CHANGED = 6  # with fewer images, not even a unanimous change passes a sign test at 5%
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None  # no interval from a single image, or for a measurement
+    high: float | None = None
+    n: int = 0  # samples
+
+
+class Difference(NamedTuple):
+    """A cell minus a reference, over the samples that both have scored."""
+
+    estimate: Estimate
+    reference: float  # the reference's own value on those samples
+    verdict: str  # better, worse, higher, lower, within noise, or too few to tell
+
+    @property
+    def relative_gain(self) -> float | None:
+        """In percent of the reference, as CARVE's tables give it."""
+        return 100 * self.estimate.value / self.reference if self.reference else None
+
+
+@lru_cache(maxsize=16)
+def _multiplicities(images: int) -> NDArray[np.uint8]:
+    """[1 + RESAMPLES, images]: how often each image is drawn. Row 0 is the data as it is."""
+    rng = np.random.default_rng(0)
+    drawn = np.ones((1 + RESAMPLES, images), dtype=np.uint8)
+    for row in drawn[1:]:
+        row[:] = np.bincount((rng.random(images) * images).astype(np.intp), minlength=images)
+    return drawn
+
+
+@dataclass
+class Counts:
+    """Scored samples as arrays. Two of these over the same samples are resampled alike, which pairs them."""
+
+    benchmark: Benchmark
+    rows: list[Scored]
+
+    @classmethod
+    def of(cls, cell: ScoredCell) -> "Counts":
+        # In id order, so that an interval does not depend on the order in which samples finished.
+        scored = (row for row in cell.rows if row.judgement.counts)
+        return cls(cell.benchmark, sorted(scored, key=lambda row: row.sample.id))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [row.sample.id for row in self.rows]
+
+    @cached_property
+    def by_image(self) -> dict[str, NDArray]:
+        """[images] for each count. A sample adds nothing to a count that it lacks."""
+        numbers: dict[object, int] = {}
+        image = np.array([numbers.setdefault(row.sample.image, len(numbers)) for row in self.rows])
+        counts = [row.judgement.counts for row in self.rows]
+        return {key: np.bincount(image, [each.get(key, 0) for each in counts]) for key in sorted(set().union(*counts))}
+
+    @property
+    def images(self) -> int:
+        return len(next(iter(self.by_image.values()), ()))
+
+    @cached_property
+    def resampled(self) -> dict[str, NDArray]:
+        """[1 + RESAMPLES] for each metric that is defined on these samples."""
+        if not self.rows:
+            return {}
+        drawn, sums = _multiplicities(self.images), np.stack(list(self.by_image.values()), axis=1)
+        totals = np.concatenate([drawn[at : at + BLOCK].astype(float) @ sums for at in range(0, len(drawn), BLOCK)])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            metrics = self.benchmark.metrics(dict(zip(self.by_image, totals.T, strict=True)))
+        return {name: values for name, values in metrics.items() if np.isfinite(values[0])}
+
+    def splits(self) -> dict[str, "Counts"]:
+        names = sorted({row.sample.split for row in self.rows} - {""})
+        return {name: Counts(self.benchmark, [row for row in self.rows if row.sample.split == name]) for name in names}
+
+    def estimates(self) -> dict[str, Estimate]:
+        found = {name: self._interval(values) for name, values in self.resampled.items()}
+        for name, estimate in found.items():
+            if metric(name).rate and estimate.low == estimate.high and estimate.value in (0, 100):
+                # Every resample agrees at 0% and 100%, however few the images: take the exact binomial bound.
+                reach = 100 * (1 - TAIL ** (1 / self.images))
+                low, high = max(0.0, estimate.value - reach), min(100.0, estimate.value + reach)
+                found[name] = estimate._replace(low=low, high=high)
+        return found
+
+    def minus(self, reference: "Counts") -> dict[str, Difference]:
+        if self.ids != reference.ids:
+            both = set(self.ids) & set(reference.ids)
+            return self._only(both)._minus(reference._only(both))
+        return self._minus(reference)
+
+    def _only(self, ids: set[str]) -> "Counts":
+        return Counts(self.benchmark, [row for row in self.rows if row.sample.id in ids])
+
+    def _minus(self, reference: "Counts") -> dict[str, Difference]:
+        unequal = [sums != reference.by_image.get(key, 0) for key, sums in self.by_image.items()]
+        changed = int(np.any(unequal, axis=0).sum())
+        return {
+            name: difference(name, self._interval(values - theirs), float(theirs[0]), changed >= FEWEST_CHANGED)
+            for name, values in self.resampled.items()
+            if (theirs := reference.resampled.get(name)) is not None
+        }
+
+    def _interval(self, values: NDArray) -> Estimate:
+        """The expanded percentile interval (Hesterberg, 2015): plain percentiles are too narrow for few images."""
+        if self.images < 2:
+            return Estimate(float(values[0]), n=len(self.rows))
+        tail = NormalDist().cdf(math.sqrt(self.images / (self.images - 1)) * stdtrit(self.images - 1, TAIL))
+        low, high = np.quantile(values[np.isfinite(values)], [tail, 1 - tail])
+        return Estimate(float(values[0]), float(low), float(high), len(self.rows))
+
+
+def difference(name: str, estimate: Estimate, reference: float, enough: bool = True) -> Difference:
+    if estimate.low is not None and estimate.high is not None and estimate.low <= 0 <= estimate.high:
+        verdict = "within noise"
+    elif estimate.low is None or not enough:
+        verdict = "too few to tell"
+    elif better := metric(name).better:
+        verdict = "better" if better * estimate.value > 0 else "worse"
+    else:
+        verdict = "higher" if estimate.value > 0 else "lower"
+    return Difference(estimate, reference, verdict)
+
+
+def paired_difference(cell: ScoredCell, reference: ScoredCell) -> dict[str, Difference]:
+    """`cell` minus `reference` for each metric, headline first. Empty if they have no scored sample in common."""
+    return Counts.of(cell).minus(Counts.of(reference))
+
+
+def mean_of(trials: Sequence[Estimate]) -> Estimate:
+    """The mean of repeated trials, with Student's interval."""
+    values, samples = np.array([trial.value for trial in trials]), sum(trial.n for trial in trials)
+    if len(values) == 1:
+        return trials[0]
+    mean = float(values.mean())
+    reach = float(-stdtrit(len(values) - 1, TAIL) * values.std(ddof=1) / math.sqrt(len(values)))
+    return Estimate(mean, mean - reach, mean + reach, samples)

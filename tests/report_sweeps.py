@@ -1,0 +1,77 @@
+"""Made-up sweeps for the report's tests."""
+
+from pathlib import Path
+
+import numpy as np
+
+from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.focus import Focus
+from foveate.images import ImageFile
+from foveate.records import Record
+from foveate.report.inputs import Label, Scored, ScoredCell, Sweep
+
+
+class Quiz(Benchmark):
+    def samples(self):
+        raise NotImplementedError
+
+    def judge(self, samples, predictions, scorer):
+        scores = [float(text in sample.answers) for sample, text in zip(samples, predictions, strict=True)]
+        return [Judgement({"n": 1, "right": score}, score) for score in scores]
+
+    def metrics(self, totals):
+        return {"accuracy": 100 * totals["right"] / totals["n"]}
+
+
+def questions(count, per_image=1, images=None, splits=("",)):
+    paths = images or [Path(f"absent/{number}.jpg") for number in range(count // per_image + 1)]
+    files = [ImageFile(path) for path in paths]
+    return [
+        Sample(
+            str(i), files[i // per_image % len(files)], f"Is it {i}?", answers=("yes",), split=splits[i % len(splits)]
+        )
+        for i in range(count)
+    ]
+
+
+def blob(size=(640, 480)):
+    """A focus on the upper left of an image of that size."""
+    y, x = np.mgrid[:24, :24]
+    return Focus(np.exp(-((x - 7) ** 2 + (y - 8) ** 2) / 30), (0, 0, *size), p=0.2)
+
+
+def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="standard", settings=None, **config):
+    """A cell whose answers are right where `right` is true. Its variant names its settings and seed."""
+    samples = samples or questions(len(right))
+    predictions = ["yes" if each else "no" for each in right]
+    judgements = Quiz().judge(samples, predictions, "standard")
+    rows = [Scored(s, Record(p, [1, 2], 0.25), j) for s, p, j in zip(samples, predictions, judgements, strict=True)]
+    named = (settings or {}) | {key: config[key] for key in ("seed",) if key in config}
+    variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in named.items())
+    label = Label(model, method, variant, protocol, dataset)
+    resolved = {
+        "model": {"name": model, "path": f"hub/{model}", "hub_id": f"hub/{model}"},
+        "method": {"name": method, **(settings or {})},
+        "protocol": {"name": protocol},
+        "decoding": {"name": "greedy"},
+        "dataset": {"name": dataset},
+        "logger": {"name": "none"},
+        "seed": 0,
+        "device": "cuda",
+        "changed": [],
+    }
+    return ScoredCell(label, resolved | config, "/".join(label), Quiz(), len(rows), rows)
+
+
+def first(right, count):
+    return [number < right for number in range(count)]
+
+
+def fail_last(scored, count, reason="cannot read image"):
+    scored.failures = [(row.sample, reason) for row in scored.rows[-count:]]
+    del scored.rows[-count:]
+    return scored
+
+
+def sweep(*cells, name="run", note=""):
+    return Sweep(name, "foveate run -m method=baseline,carve", list(cells), note, {"foveate": "0.1.0"})
