@@ -1,8 +1,12 @@
 """Made-up sweeps for the report's tests."""
 
+import csv
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
 from foveate.focus import Focus
@@ -75,3 +79,24 @@ def fail_last(scored, count, reason="cannot read image"):
 
 def sweep(*cells, name="run", note=""):
     return Sweep(name, "foveate run -m method=baseline,carve", list(cells), note, {"foveate": "0.1.0"})
+
+
+def table1(models, datasets=("aokvqa", "pope", "vstar", "textvqa"), count=40, samples=None):
+    """CARVE's Table 1: the baseline gets half right, and each step setting one more than the last."""
+    methods = [("baseline", None)]
+    methods += [("carve_released", {"steps": steps, "layers": [20, 25]}) for steps in ("start", "end", "full")]
+    return [
+        cell(method, first(count // 2 + gain, count), settings=settings, protocol="carve", samples=samples, **where)
+        for where in ({"model": model, "dataset": dataset} for model in models for dataset in datasets)
+        for gain, (method, settings) in enumerate(methods)
+    ]
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def program(name):
+    """The path of a program that CI must have."""
+    return shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}")

@@ -53,10 +53,9 @@ def comparison_rows(results: list[Result], experiment: str) -> Iterator[Row]:
                 yield *where, name, "paired", other.label.method, *values, found.verdict, ""
         for name, ours in (result.estimates | result.costs).items():
             for figure, _, verdict, reasons in compare(result, name, experiment):
-                spread = [None if end is None else end - figure.value for end in ours[:3]]
-                values = ours.value, figure.value, spread[0], spread[1], spread[2], None, ours.n  # type: ignore[assignment]
-                where, against = (*result.label, _split(whole, result.mark)), f"{figure.source}, {figure.model}"
-                yield *where, name, "published", against, *values, verdict, "; ".join(reasons)
+                gaps = [None if end is None else end - figure.value for end in ours[:3]]
+                named = *result.label, _split(whole, result.mark), name, "published", f"{figure.source}, {figure.model}"
+                yield *named, ours.value, figure.value, *gaps, None, ours.n, verdict, "; ".join(reasons)
 
 
 def layout_rows(tables: list[Table]) -> Iterator[Row]:

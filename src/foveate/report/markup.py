@@ -47,9 +47,9 @@ def escape_latex(text: str) -> str:
 def _latex_character(character: str) -> str:
     if character in LATEX or character.isascii():
         return LATEX.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if letter.isascii() and len(accents) == 1 and accents[0] in ACCENTS:
-        return f"\\{ACCENTS[accents[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[1:] in ACCENTS:
+        return f"\\{ACCENTS[parts[1:]]}{{{parts[0]}}}"
     return f"(U+{ord(character):04X})"  # pdfLaTeX stops at a character that it has no glyph for
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import stdev
 from typing import Any
@@ -23,8 +23,7 @@ class Result:
     estimates: dict[str, Estimate]  # headline first
     splits: dict[str, dict[str, Estimate]] = field(default_factory=dict)
     costs: dict[str, Estimate] = field(default_factory=dict)
-    baseline: "Result | None" = None
-    differences: dict["Result", dict[str, Difference]] = field(default_factory=dict)  # this minus each other result
+    differences: dict["Result", dict[str, Difference]] = field(default_factory=dict)  # minus each; baseline first
 
     @property
     def cell(self) -> ScoredCell:
@@ -42,6 +41,10 @@ class Result:
     @property
     def headline(self) -> str | None:
         return next(iter(self.estimates), None)
+
+    @property
+    def baseline(self) -> "Result | None":
+        return next(iter(self.differences), None)
 
     @property
     def gains(self) -> dict[str, Difference]:
@@ -90,7 +93,6 @@ def summarise(sweep: Sweep) -> list[Result]:
         groups[_conditions(result)].append(result)
     for group in groups.values():
         for result, reference in _pairs(group):
-            result.baseline = result.baseline or reference
             result.differences[reference] = counts[result].minus(counts[reference])
     return list(counts)
 
@@ -127,15 +129,17 @@ def over_seeds(results: list[Result]) -> list[Result]:
     for result in results:
         variant = re.sub(r"(^| )seed=\d+(?= |$)", "", result.label.variant).strip()
         groups[result.label._replace(variant=variant)].append(result)
-    folded = {trial: mean for label, trials in groups.items() for mean in [_mean(label, trials)] for trial in trials}
-    for trials in groups.values():
-        paired, mean = [trial for trial in trials if trial.gains], folded[trials[0]]
-        if paired and paired[0].baseline:
-            mean.baseline = folded[paired[0].baseline]
-            mean.differences = {mean.baseline: {name: _mean_gain(name, paired) for name in paired[0].gains}}
-            if (gain := mean.gains.get("accuracy")) and gain.relative_gain is not None:
-                mean.estimates["relative_gain"] = Estimate(gain.relative_gain, n=gain.estimate.n)
-    return list(dict.fromkeys(folded.values()))
+    means = {_mean(label, trials): trials for label, trials in groups.items()}
+    mean_of_trial = {trial: mean for mean, trials in means.items() for trial in trials}
+    for mean, trials in means.items():
+        paired = defaultdict(list)
+        for trial in trials:
+            for reference, differences in trial.differences.items():
+                paired[mean_of_trial[reference]].append(differences)
+        mean.differences = {other: {name: _mean_gain(name, each) for name in each[0]} for other, each in paired.items()}
+        if (gain := mean.gains.get("accuracy")) and gain.relative_gain is not None:
+            mean.estimates["relative_gain"] = Estimate(gain.relative_gain, n=gain.estimate.n)
+    return list(means)
 
 
 def _mean(label: Label, trials: list[Result]) -> Result:
@@ -147,11 +151,11 @@ def _mean(label: Label, trials: list[Result]) -> Result:
     if len(accuracies := found["accuracy"]) > 1:
         estimates["accuracy_std"] = Estimate(stdev(each.value for each in accuracies), n=estimates["accuracy"].n)
     cells = [trial.cell for trial in trials]
-    return replace(trials[0], label=label, cells=cells, estimates=estimates, splits={}, baseline=None, differences={})
+    return Result(label, cells, estimates, costs=trials[0].costs if len(trials) == 1 else {})
 
 
-def _mean_gain(name: str, trials: list[Result]) -> Difference:
-    gains = [trial.gains[name] for trial in trials if name in trial.gains]
+def _mean_gain(name: str, trials: list[dict[str, Difference]]) -> Difference:
+    gains = [trial[name] for trial in trials if name in trial]
     if len(gains) == 1:
         return gains[0]
     reference = sum(gain.reference for gain in gains) / len(gains)

@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 
 from foveate.files import replacing
 from foveate.report import data, markup
+from foveate.report.cases import save_pictures
 from foveate.report.inputs import Sweep
+from foveate.report.page import render_page
 from foveate.report.results import summarise
 from foveate.report.tables import make_tables
 from foveate.report.terminal import print_tables
+from foveate.report.wandb_log import log_sweep, logger_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +38,10 @@ def write_report(sweep: Sweep, output: Path) -> None:
     save("table.md", markup.markdown(tables, sweep.name, sweep.note))
     save("table.tex", markup.latex([table for table in tables if table.kind != "details"], sweep.note))
     print_tables(tables, results, sweep.note)
+    save("report.html", render_page(sweep, results, tables))
+    save_pictures(results, output / "pictures")
+    if logger_of(sweep)["name"] == "wandb":
+        log_sweep(sweep, output, results)
 
 
 def table_frame(sweep: Sweep) -> "pd.DataFrame":
