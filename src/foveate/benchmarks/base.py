@@ -2,12 +2,15 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from foveate.errors import InputError
 from foveate.images import ImageSource
 
 Task = Literal["open", "yes_no", "choice", "caption"]
@@ -69,11 +72,48 @@ class Benchmark(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise InputError, naming the fix, if predictions could not be scored. Called before anything is generated."""
 
+    def fetch_images(self, samples: Sequence[Sample]) -> None:  # noqa: B027
+        """Download these samples' images if need be, or raise InputError. A run calls this; scoring does not."""
+
 
 def select(samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0) -> list[Sample]:
     """A seeded `subset` of the samples, the same on any machine, then its first `limit`. Order is kept."""
     if subset is not None:
-        drawn = sorted(samples, key=lambda sample: hashlib.sha256(f"{seed}/{sample.id}".encode()).digest())
-        chosen = {sample.id for sample in drawn[:subset]}
+        chosen = draw((sample.id for sample in samples), subset, seed)
         samples = [sample for sample in samples if sample.id in chosen]
     return samples[:limit]
+
+
+def draw(ids: Iterable[str], count: int, seed: int) -> set[str]:
+    """A seeded sample that depends on neither the order of `ids` nor any library's random numbers."""
+    return set(sorted(ids, key=lambda key: hashlib.sha256(f"{seed}/{key}".encode()).digest())[:count])
+
+
+def arrange(samples: Sequence[Sample], source: object) -> list[Sample]:
+    """The samples with each image's questions together, images in order of first appearance."""
+    if not samples:
+        raise InputError(f"{source} holds no samples")
+    refuse_repeats((sample.id for sample in samples), source)
+    rank = {image: index for index, image in enumerate(dict.fromkeys(sample.image for sample in samples))}
+    return sorted(samples, key=lambda sample: rank[sample.image])
+
+
+def refuse_repeats(ids: Iterable[str], source: object) -> None:
+    if repeated := [key for key, times in Counter(ids).items() if times > 1]:
+        raise InputError(f"{source} has duplicate ids: {some(repeated)}")
+
+
+def some(names: Iterable[object], most: int = 8) -> str:
+    """The first few names, for a one-line message."""
+    texts = [str(name)[:60] for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def one_of(key: str, value: object, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        raise InputError(f"dataset.{key}={value} is not one of {', '.join(allowed)}")
+
+
+def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray:
+    """Elementwise, and NaN where `whole` is 0."""
+    return np.divide(part, np.where(np.equal(whole, 0), np.nan, whole))

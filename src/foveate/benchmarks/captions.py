@@ -1,0 +1,104 @@
+"""Scores for captions: CHAIR (Rohrbach et al. 2018), object F1, Distinct-n and length."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from numpy.typing import NDArray
+
+from foveate.benchmarks.base import Judgement, Mention, Sample, ratio, some
+from foveate.benchmarks.questions import retrieval
+from foveate.benchmarks.tables import read_text
+from foveate.errors import InputError
+
+WORD = re.compile(r"\w+")
+
+
+class Token(NamedTuple):
+    word: str
+    start: int  # characters of the caption as generated
+    end: int
+
+
+class Named(NamedTuple):
+    """An object that a caption names."""
+
+    word: str
+    category: str
+    start: int
+    end: int
+
+
+class Vocabulary(ABC):
+    """Words for objects, from a file with one category a line: its name, then its synonyms."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.categories = self.parse([line.strip() for line in read_text(path).split("\n") if line.strip()])
+        if not self.categories:
+            raise InputError(f"the vocabulary {path} is empty")
+        self.digest = hashlib.sha256(repr((type(self).__name__, sorted(self.categories.items()))).encode()).hexdigest()
+
+    @abstractmethod
+    def parse(self, lines: list[str]) -> dict[str, str]:
+        """Each word's category."""
+
+    @abstractmethod
+    def tokens(self, caption: str) -> list[Token]:
+        """All of the caption, with objects spelled as in `categories`."""
+
+    def named(self, tokens: list[Token]) -> list[Named]:
+        return [
+            Named(word, self.categories[word], start, end) for word, start, end in tokens if word in self.categories
+        ]
+
+    def mentions(self, caption: str) -> list[Named]:
+        return self.named(self.tokens(caption))
+
+    def truth(self, objects: Iterable[str], where: object) -> tuple[str, ...]:
+        """The objects' categories. An unknown one would make true mentions look hallucinated."""
+        objects = set(objects)
+        if unknown := sorted(objects.difference(self.categories)):
+            raise InputError(f"{where} has objects that the vocabulary {self.path} lacks: {some(unknown)}")
+        return tuple(sorted({self.categories[name] for name in objects}))
+
+
+def distinct(words: list[str], n: int) -> float:
+    grams = list(zip(*(words[start:] for start in range(n)), strict=False))
+    return len(set(grams)) / len(grams) if grams else 0.0
+
+
+def judge_caption(sample: Sample, caption: str, vocabulary: Vocabulary | None) -> Judgement:
+    words = WORD.findall(caption.lower())
+    counts = {"captions": 1, "distinct_1": distinct(words, 1), "distinct_2": distinct(words, 2), "length": len(words)}
+    if vocabulary is None:
+        return Judgement(counts)
+    tokens, true = vocabulary.tokens(caption), set(sample.answers)
+    mentions = tuple(Mention(*named, hallucinated=named.category not in true) for named in vocabulary.named(tokens))
+    mentioned = {mention.category for mention in mentions}
+    hallucinated = sum(mention.hallucinated for mention in mentions)
+    counts |= {
+        "length": len(tokens),
+        "hallucinated_captions": int(hallucinated > 0),
+        "mentions": len(mentions),
+        "hallucinated_mentions": hallucinated,
+        "correct_categories": len(mentioned & true),
+        "mentioned_categories": len(mentioned),
+        "true_categories": len(true),
+    }
+    return Judgement(counts, float(not hallucinated), mentions=mentions)
+
+
+def caption_metrics(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    captions, rates = totals.get("captions", 0), {}
+    if "mentions" in totals:
+        rates = {
+            "chair_s": ratio(totals["hallucinated_captions"], captions),
+            "chair_i": ratio(totals["hallucinated_mentions"], totals["mentions"]),
+            **retrieval(totals["correct_categories"], totals["mentioned_categories"], totals["true_categories"]),
+        }
+    means = {name: ratio(totals.get(name, 0), captions) for name in ("distinct_1", "distinct_2", "length")}
+    return {name: 100 * rate for name, rate in rates.items()} | means

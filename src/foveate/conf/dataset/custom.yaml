@@ -1,0 +1,9 @@
+name: custom
+_target_: foveate.benchmarks.custom.Custom
+path: null  # a CSV, JSONL or JSON file with `image`, `question` and `answer`, or a folder of images
+images: null  # where relative image paths start; by default the file's folder
+root: ${data}
+task: null  # open, yes_no, choice or caption; by default told from the rows
+question: null  # for rows that have none
+match: any  # an open answer is right if it equals any reference; `vqa` wants several to agree
+vocabulary: null  # objects to look for in captions: one category a line, then its synonyms
