@@ -34,5 +34,5 @@ def dashboard(entity: str, project: str, group: str, results: list[Result]) -> w
         project=project,
         name=f"foveate {group}",
         sections=[workspaces.Section(name=name, panels=each, is_open=True) for name, each in sections.items() if each],
-        runset_settings=workspaces.RunsetSettings(filters=[workspaces.Metric("Group") == group]),
+        runset_settings=workspaces.RunsetSettings(filters=workspaces.And(workspaces.Metric("Group") == group)),
     )

@@ -45,6 +45,11 @@ class Grid:
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
 
     @property
+    def unit(self) -> str:
+        """What the intervals treat as drawn at random."""
+        return "seed" if any(len(result.cells) > 1 for result in self.results) else "image"
+
+    @property
     def results(self) -> list[Result]:
         return list(dict.fromkeys(slot.result for row in self.rows.values() for slot in row.values()))
 
@@ -110,7 +115,7 @@ def split_grids(results: list[Result]) -> list[Grid]:
 
 def seed_grids(results: list[Result]) -> list[Grid]:
     means = [mean for mean in over_seeds(results) if len(mean.cells) > 1]
-    return [plain_grid(group, ": means over seeds") for group in by_dataset(means).values()]
+    return [plain_grid(group, " (means over seeds)") for group in by_dataset(means).values()]
 
 
 def _setting(result: Result, key: str) -> str:
@@ -172,7 +177,7 @@ def _paper_grid(experiment: str, dataset: str, results: list[Result]) -> Grid | 
             return _table3(f"{title} CARVE's Table 3", results)
         case "carve_table4":
             return _across_metrics(
-                f"{title} CARVE's Table 4: means over seeds",
+                f"{title} CARVE's Table 4 (means over seeds)",
                 over_seeds(results),
                 ("accuracy", "accuracy_std", "relative_gain"),
                 general_instruction=lambda result: _setting(result, "general"),

@@ -1,14 +1,15 @@
 """The tables as Markdown and as booktabs LaTeX. Whatever a user or a model wrote stays text."""
 
 import re
+import textwrap
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from foveate.report.tables import Entry, Table
 
 LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[]*-`'"},  # no optional arguments after \\, no ligatures
+    **{mark: f"{{{mark}}}" for mark in "[*`"},  # or they would join a preceding \\, ! or ?
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -25,8 +26,10 @@ LATEX = {
     "λ": r"$\lambda$",
 }
 ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u030c": "v", "\u0327": "c"}
-LINE_CHARACTERS = 92  # of \footnotesize figures across an article's text
-PAGE_LINES = 48
+LINE_CHARACTERS = 88  # of \footnotesize figures across an article's text
+NAME_CHARACTERS = 28
+PAGE_LINES = 40
+MOST_NOTES = 6  # in a caption
 
 
 def printable(text: str) -> str:
@@ -41,7 +44,7 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
-    return "".join(map(_latex_character, printable(text)))
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))  # -- would become a dash
 
 
 def _latex_character(character: str) -> str:
@@ -73,34 +76,41 @@ def markdown(tables: list[Table], title: str, note: str) -> str:
 def latex(tables: list[Table], note: str) -> str:
     floats = []
     for table in tables:
-        longest = [max(map(len, column)) for column in zip(table.keys, *(keys for keys, _ in table.rows), strict=True)]
-        widths = [min(width, 44 // len(longest)) for width in longest]
-        align = "".join("l" if a == b else f"p{{{b / 2}em}}" for a, b in zip(longest, widths, strict=True))
-        for piece in table.within(LINE_CHARACTERS - sum(widths)):
-            count = PAGE_LINES // max(len(entry.lines) for _, entries in piece.rows for entry in entries)
-            for start in range(0, len(piece.rows), count):
-                floats.append(_float(piece, align, piece.rows[start : start + count], note))
+        names = zip(table.keys, *(keys for keys, _ in table.rows), strict=True)
+        taken = sum(min(max(map(len, column)), NAME_CHARACTERS) + 2 for column in names)
+        for piece in table.within(LINE_CHARACTERS - taken):
+            pages: dict[int, list[str]] = {}
+            lines = 0
+            for keys, entries in piece.rows:
+                wrapped = [textwrap.wrap(key, NAME_CHARACTERS, break_on_hyphens=False) for key in keys]
+                lines += max(map(len, [*wrapped, *(entry.lines for entry in entries)]))
+                cells = [_stacked(each, "l") for each in wrapped]
+                cells += [_stacked(entry.lines, "r", r"\scriptsize ") for entry in entries]
+                pages.setdefault((lines - 1) // PAGE_LINES, []).append(" & ".join(cells) + r" \\")
+            floats += [_float(piece, rows, note) for rows in pages.values()]
     # LaTeX can hold only so many floats that it has not yet placed.
     batches = ("\n\n".join(floats[start : start + 16]) for start in range(0, len(floats), 16))
     return "% Needs \\usepackage{booktabs}\n" + "\n\n\\clearpage\n".join(batches) + "\n"
 
 
-def _float(table: Table, align: str, rows: list[tuple[tuple[str, ...], list[Entry]]], note: str) -> str:
-    def stacked(entry: Entry) -> str:
-        lines = [escape_latex(entry.text), *(f"{{\\scriptsize {escape_latex(line)}}}" for line in entry.details)]
-        return r"\begin{tabular}[t]{@{}r@{}}" + r" \\ ".join(lines) + r"\end{tabular}" if entry.details else lines[0]
+def _stacked(lines: Sequence[str], align: str, later_style: str = "") -> str:
+    text = rf" \\ {later_style}".join(map(escape_latex, lines))
+    return rf"\begin{{tabular}}[t]{{@{{}}{align}@{{}}}}{text}\end{{tabular}}" if len(lines) > 1 else text
 
-    caption = " ".join([f"{table.title}.", *table.notes[:8], note])
+
+def _float(table: Table, rows: list[str], note: str) -> str:
+    notes = [textwrap.shorten(each, 300) for each in table.notes[:MOST_NOTES]]
+    notes += ["More notes are in table.md."] * (len(table.notes) > MOST_NOTES)
     return "\n".join(
         [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            f"\\caption{{{escape_latex(caption)}}}",
-            f"\\begin{{tabular}}{{{align}{'r' * len(table.columns)}}}",
+            f"\\caption{{{escape_latex(' '.join([f'{table.title}.', *notes, note]))}}}\\smallskip",
+            f"\\begin{{tabular}}{{{'l' * len(table.keys)}{'r' * len(table.columns)}}}",
             r"\toprule",
             " & ".join(map(escape_latex, table.keys + table.columns)) + r" \\",
             r"\midrule",
-            *(" & ".join([*map(escape_latex, keys), *map(stacked, entries)]) + r" \\" for keys, entries in rows),
+            *rows,
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table}",

@@ -9,9 +9,10 @@ class Metric(NamedTuple):
     digits: int = 2
     better: int = 0  # 1 if higher is better, -1 if lower is, 0 if neither
     rate: bool = False  # a percentage
+    finer: bool = False  # its differences need one more digit
 
     def show(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign}z.{self.digits}f}"
+        return f"{value + 0.0:{sign}.{self.digits + (self.finer and bool(sign))}f}"
 
 
 METRICS = {
@@ -22,8 +23,8 @@ METRICS = {
     "yes_rate": Metric("Yes rate", 1, rate=True),
     "chair_s": Metric("CS", 1, -1, rate=True),
     "chair_i": Metric("CI", 1, -1, rate=True),
-    "distinct_1": Metric("D1", 2, 1),
-    "distinct_2": Metric("D2", 2, 1),
+    "distinct_1": Metric("D1", 2, 1, finer=True),
+    "distinct_2": Metric("D2", 2, 1, finer=True),
     "length": Metric("Length", 1),
     "latency_seconds": Metric("Latency (s)", 2, -1),
     "accuracy_std": Metric("Std dev", 1),

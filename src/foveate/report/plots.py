@@ -79,7 +79,7 @@ def _gains(results: list[Result], name: str) -> Iterator[Plot]:
     label = names(results)
     points = [
         Point(
-            f"{label[result]} − {other.label.method}",
+            label[result] + f" − {other.label.method}" * (other.label.method != "baseline"),
             gain.estimate,
             Estimate(0),
             _text(name, gain.estimate, "+"),
@@ -184,6 +184,7 @@ def make_plots(results: list[Result]) -> list[Plot | HeatMap]:
         for method in _grouped(group, lambda result: result.label.method):
             swept = _swept(method)
             keys = list(swept[method[0]])
-            plots += [plot for key in keys for plot in _curves(swept, key, name)]
+            curved = (name, "f1", "distinct_1") if name == "chair_s" else (name,)  # steering trades these off
+            plots += [plot for key in keys for each in curved for plot in _curves(swept, key, each)]
             plots += [plot for down, across in combinations(keys, 2) for plot in _heat_map(swept, down, across, name)]
     return plots

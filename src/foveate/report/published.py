@@ -18,7 +18,7 @@ PRESETS = {  # our name: the paper's
 }
 STAND_IN = "llava-1.5-7b"  # shown, as not comparable, beside a model that the papers did not run
 SETTINGS = ("method.", "protocol.", "decoding.", "dataset.", "max_new_tokens")
-LOCATIONS = {f"dataset.{key}" for key in ("path", "images", "truth", "ids", "vocabulary")}
+LOCATIONS = {f"dataset.{key}" for key in ("root", "path", "images", "truth", "ids", "vocabulary")}
 
 
 class Figure(NamedTuple):

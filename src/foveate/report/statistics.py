@@ -9,21 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from foveate.benchmarks.base import Benchmark
 from foveate.report.inputs import Scored, ScoredCell
 from foveate.report.metrics import metric
 
 RESAMPLES = 4000
-BLOCK = 250  # resamples at a time, which bounds memory
+BLOCK = 32  # resamples at a time, which stay in the processor's cache
 TAIL = 0.025
+FEWEST_IMAGES = 5  # the resamples of fewer images span too little to cover 95%
 FEWEST_CHANGED = 6  # with fewer images, not even a unanimous change passes a sign test at 5%
 
 
 class Estimate(NamedTuple):
     value: float
-    low: float | None = None  # no interval from a single image, or for a measurement
+    low: float | None = None  # None: no interval, as for a measured time
     high: float | None = None
     n: int = 0  # samples
 
@@ -98,11 +99,8 @@ class Counts:
     def estimates(self) -> dict[str, Estimate]:
         found = {name: self._interval(values) for name, values in self.resampled.items()}
         for name, estimate in found.items():
-            if metric(name).rate and estimate.low == estimate.high and estimate.value in (0, 100):
-                # Every resample agrees at 0% and 100%, however few the images: take the exact binomial bound.
-                reach = 100 * (1 - TAIL ** (1 / self.images))
-                low, high = max(0.0, estimate.value - reach), min(100.0, estimate.value + reach)
-                found[name] = estimate._replace(low=low, high=high)
+            if metric(name).rate and (self.images < FEWEST_IMAGES or estimate.low == estimate.high):
+                found[name] = _binomial(estimate, self.images)
         return found
 
     def minus(self, reference: "Counts") -> dict[str, Difference]:
@@ -128,8 +126,16 @@ class Counts:
         if self.images < 2:
             return Estimate(float(values[0]), n=len(self.rows))
         tail = NormalDist().cdf(math.sqrt(self.images / (self.images - 1)) * stdtrit(self.images - 1, TAIL))
-        low, high = np.quantile(values[np.isfinite(values)], [tail, 1 - tail])
+        low, high = np.quantile(values[np.isfinite(values)], [tail, 1 - tail]).round(10)  # so that a tie is 0
         return Estimate(float(values[0]), float(low), float(high), len(self.rows))
+
+
+def _binomial(rate: Estimate, images: int) -> Estimate:
+    """Clopper and Pearson's interval with each image as one trial, for where resampling sees too little spread."""
+    hits, misses = images * rate.value / 100, images * (1 - rate.value / 100)
+    low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1
+    return rate._replace(low=100 * float(low), high=100 * float(high))
 
 
 def difference(name: str, estimate: Estimate, reference: float, enough: bool = True) -> Difference:

@@ -97,8 +97,7 @@ def figures_table(kind: str, grid: Grid) -> Table:
             text += f" ({'↑' if relative > 0 else '↓' if relative < 0 else ''}{abs(relative):.2f})"
         return _entry(text, interval(name, estimate), mark=result.mark)
 
-    seeds = any(len(result.cells) > 1 for result in grid.results)
-    notes = [f"In brackets: 95% intervals, {'of the mean over seeds' if seeds else 'from resampling images'}."]
+    notes = [f"In brackets: 95% intervals over {grid.unit}s."]
     if grid.relative_gains:
         notes.append("In parentheses: the gain over the baseline, in percent of it.")
     if "latency_seconds" in (slot.metric for row in grid.rows.values() for slot in row.values()):
@@ -117,7 +116,7 @@ def _difference(slot: Slot, reference: Result | None) -> Entry | None:
 
 def differences_tables(grid: Grid) -> list[Table]:
     """Against the baseline and, for scored files, against each other file."""
-    notes = ["Paired by image, with 95% intervals. Within noise: the interval holds zero."]
+    notes = [f"Paired by {grid.unit}, with 95% intervals. Within noise: the interval holds zero."]
     name = names(grid.results)
     baselines = {result.baseline for result in grid.results if result.baseline}
     baseline = next(iter(baselines)).label.method if baselines else ""
@@ -141,7 +140,9 @@ def published_table(grid: Grid, experiment: str) -> Table:
         comparisons = compare(slot.result, slot.metric, experiment)
         if not comparisons:
             return None
-        first, show = comparisons[0], metric(slot.metric).show
+        first, usual = comparisons[0], metric(slot.metric)
+        digits = max(usual.digits, len(str(first.figure.value).partition(".")[2]))  # as the paper prints it
+        show = usual._replace(digits=digits, finer=False).show
         seen.append(first)
         if len(comparisons) > 1:
             given = " but ".join(f"{show(c.figure.value)} in {c.figure.source} ({c.verdict})" for c in comparisons)
@@ -149,7 +150,7 @@ def published_table(grid: Grid, experiment: str) -> Table:
         return _entry(
             f"ours {show(first.ours)}",
             f"published {show(first.figure.value)}{'†' * (len(comparisons) > 1)}",
-            f"diff. {show(first.ours - first.figure.value, '+')}",
+            f"diff. {show(round(first.ours, digits) - first.figure.value, '+')}",
             first.verdict,
             mark=slot.result.mark,
             tone=TONES.get(first.verdict, ""),

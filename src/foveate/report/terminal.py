@@ -55,16 +55,18 @@ class Terminal:
 
 def print_tables(tables: list[Table], results: list[Result], note: str) -> None:
     terminal = Terminal()
+    paper = any(table.kind == "paper" for table in tables)
     for table in tables:
-        if table.kind != "details":
+        judged = any(entry.tone in ("good", "bad") for _, entries in table.rows for entry in entries)
+        if table.kind != "details" and (table.kind != "published" or paper or judged):
             terminal.table(table)
     captions = [result for result in results if set(CAPTION_METRICS) <= result.estimates.keys()]
-    if captions and not any(table.kind == "paper" for table in tables):
+    if captions and not paper:
         terminal.console.print()
         terminal.say(" / ".join(metric(name).title for name in CAPTION_METRICS), "bold")
         for result, name in names(captions).items():
             figures = " / ".join(metric(each).show(result.estimates[each].value) for each in CAPTION_METRICS)
-            terminal.say(f"{figures}  {name} {result.mark and f'({result.mark})'}".strip())
+            terminal.say(f"{figures} for {name} {result.mark and f'({result.mark})'}".strip())
     if note:
         terminal.console.print()
         terminal.say(note, "italic")

@@ -16,7 +16,7 @@ from foveate.report.pictures import panels
 from foveate.report.results import Result, names
 
 MOST_SAMPLES = 20_000
-MOST_PICTURES = 30
+MOST_PICTURES = 60
 MOST_PIXELS = 40_000_000  # decoded for the page, which is what its pictures cost
 THUMBNAIL = 320, 240
 
@@ -69,7 +69,8 @@ def _pictures(views: list[list[Case]], pool: Pool) -> dict[int, list[int]]:
         looked = not isinstance(case.ours, str) and (case.ours.record.focus or case.ours.record.box)
         key = id(case.ours) if looked else case.sample.image
         if key not in known:
-            if len(known) >= MOST_PICTURES or pixels >= MOST_PIXELS or not (scene := case.scene()):
+            most = MOST_PICTURES if looked else MOST_PICTURES // 2  # plain images tell less
+            if len(known) >= most or pixels >= MOST_PIXELS or not (scene := case.scene()):
                 continue
             known[key] = [pool.add((title, _data_url(panel))) for title, panel in panels(*scene, THUMBNAIL).items()]
             pixels += scene[0].width * scene[0].height

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -103,6 +104,9 @@ class Uploader:
                 raise
             _warn(f"{describe(error)}. Logging offline; rerun, or use `wandb sync` on {self.ledger.parent}/offline-*")
             self.mode = "offline"
+            if self.wandb.run is None:  # not under the caller's own run
+                with suppress(Exception):
+                    self.wandb.teardown()  # wandb's helper process keeps the failed run's id, or has died
             return self.log(result, name)
         for stale in set(superseded) - {folder}:
             shutil.rmtree(stale)

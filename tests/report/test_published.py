@@ -1,0 +1,79 @@
+import pytest
+from report_sweeps import cell, fail_last, first, read_csv, sweep, table1
+
+from foveate.report.published import compare, figures
+from foveate.report.results import over_seeds, summarise
+from foveate.report.write import write_report
+
+PAPER = {
+    "model": "llava-1.5-7b",
+    "dataset": "vstar",
+    "protocol": "carve",
+    "settings": {"steps": "end", "layers": [20, 25]},
+}
+
+
+def verdict(scored):
+    (found,) = compare(summarise(sweep(scored))[0], "accuracy", "run")
+    return found.figure.value, found.verdict, "; ".join(found.reasons)
+
+
+def test_the_figures_are_the_papers(shared):
+    def row(figure):
+        settings = {"general": figure.settings["general"]} if "general" in figure.settings else figure.settings
+        variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in settings.items())
+        variant = "decoding=sample" if figure.decoding == "sample" else variant
+        dataset = figure.dataset + "-1000" * (figure.table == "carve_table4")
+        name = figure.metric.replace("latency_seconds", "gpu_seconds_a6000")
+        return figure.table, figure.model, figure.method, variant, dataset, name, figure.value
+
+    reference = [list(line.values()) for line in read_csv(shared / "reference/published.csv")]
+    assert sorted(map(row, figures())) == sorted((*line[:-1], float(line[-1])) for line in reference)
+
+
+def test_consistent_or_differs():
+    changed = ["method.steps", "dataset.path", "batch_size"]
+    assert verdict(cell("carve_released", first(120, 191), changed=changed, **PAPER)) == (66.5, "consistent", "")
+    assert verdict(cell("carve_released", first(100, 191), **PAPER)) == (66.5, "differs", "")
+
+
+@pytest.mark.parametrize(
+    ("scored", "reason"),
+    [
+        (cell("carve_released", first(127, 191), **PAPER | {"model": "smolvlm-256m"}), "another model"),
+        (cell("carve_released", first(127, 191), **PAPER | {"protocol": "standard"}), "another protocol"),
+        (cell("carve_released", first(127, 191), changed=["method.p"], **PAPER), "other settings (method.p)"),
+        (cell("carve", first(127, 191), **PAPER), "another preset"),
+        (cell("carve_released", first(66, 100), **PAPER), "a subset"),
+        (fail_last(cell("carve_released", first(127, 191), **PAPER), 1), "incomplete"),
+    ],
+)
+def test_not_comparable(scored, reason):
+    value, found, reasons = verdict(scored)
+    assert (value, found) == (66.5, "not comparable")
+    assert reasons.startswith(reason) and ";" not in reasons
+
+
+def test_another_checkpoint_is_not_comparable():
+    scored = cell("carve_released", first(127, 191), **PAPER)
+    scored.config["model"]["path"] = "my/finetune"
+    assert verdict(scored) == (66.5, "not comparable", "another checkpoint")
+
+
+def test_table_1_shows_the_three_cells_where_the_paper_disagrees_with_itself(tmp_path):
+    models = "qwen2.5-vl-3b", "qwen2.5-vl-7b", "llava-1.5-7b", "llava-1.5-13b"
+    write_report(sweep(*table1(models, count=8), name="carve_table1"), tmp_path)
+    notes = [line for line in (tmp_path / "table.md").read_text().splitlines() if line.startswith("†")]
+    pairs = ("56.5", "57.1"), ("57.9", "58.2"), ("76.5", "76.9")
+    for note, (one, two) in zip(notes, pairs, strict=True):
+        assert f"{one} in CARVE Table 1" in note and f"{two} in CARVE Table 2" in note
+    assert sum(row["kind"] == "published" for row in read_csv(tmp_path / "comparisons.csv")) == 64 + 3
+
+
+@pytest.mark.parametrize(("right", "expected"), [(720, "consistent"), (700, "differs")])
+def test_table_4_is_compared_as_a_mean_over_seeds(right, expected):
+    setup = {"model": "qwen2.5-vl-3b", "dataset": "textvqa", "protocol": "carve", "subset": 1000}
+    results = summarise(sweep(*(cell("baseline", first(right + s, 1000), seed=s, **setup) for s in range(3))))
+    (found,) = compare(over_seeds(results)[0], "accuracy", "carve_table4")
+    assert (found.figure.value, found.verdict) == (72.4, expected)
+    assert compare(results[0], "accuracy", "carve_table4") == []
