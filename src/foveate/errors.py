@@ -1,11 +1,27 @@
 """The one error that users are meant to read."""
 
 import importlib
+import math
 from types import ModuleType
 
 
 class InputError(ValueError):
     """Something the user can fix. The message is one line that names the cause."""
+
+
+def check(sound: bool, key: str, value: object, expected: str) -> None:
+    if not sound:
+        raise InputError(f"{key}={value!r}: expected {expected}")
+
+
+def is_number(value: object, low: float = -math.inf, high: float = math.inf) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return math.isfinite(value) and low <= value <= high
+
+
+def is_whole(value: object, low: float = 0) -> bool:
+    return isinstance(value, int) and is_number(value, low)
 
 
 def require(module: str, extra: str) -> ModuleType:

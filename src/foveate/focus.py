@@ -1,7 +1,7 @@
 """From a map over image tokens to pixels, regions and the magnified image. Needs no model, so reports can redraw."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import cv2
@@ -96,4 +96,4 @@ class Focus:
 
     @classmethod
     def from_json(cls, data: dict) -> "Focus":
-        return cls(**data | {"grid": unpack(data["grid"]), "window": tuple(data["window"])})
+        return replace(cls(**data), grid=unpack(data["grid"]), window=tuple(data["window"]))

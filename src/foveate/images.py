@@ -14,6 +14,9 @@ from foveate.errors import InputError
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256_000_000
 
+# Our limit is lower and has its own message. Set once, since `catch_warnings` is not safe in threads.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 class ImageSource(Protocol):
     """An encoded image that is read only when needed. Samples on the same image hold equal, hashable sources."""
@@ -46,8 +49,7 @@ def load_image(source: ImageSource) -> Image.Image:
     data = source.read()
     too_large = InputError(f"image {source.name} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data))
         if image.width * image.height <= MAX_PIXELS:
             return to_rgb(image)
     except Image.DecompressionBombError:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom in pixels; right and bottom excluded
-Window = tuple[float, float, float, float]  # the token grid's edges in pixels: inside a cropped image, around a padded one
+Window = tuple[
+    float, float, float, float
+]  # the token grid's edges in pixels: inside a cropped image, around a padded one
 
 
 @dataclass(slots=True)

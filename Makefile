@@ -1,0 +1,52 @@
+# Every target builds .venv first. The reproduce targets take:
+#   MODELS=smolvlm-500m,...  LIMIT=8  DATA=DIR  WORKERS=N  DRY=1  ARGS="any=override"
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OVERRIDES = $(if $(MODELS),model=$(MODELS)) $(if $(DATA),data=$(DATA)) $(if $(WORKERS),workers=$(WORKERS)) \
+	$(if $(DRY),--dry-run) $(ARGS)
+RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
+# With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
+TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
+TABLES := table1 table2 table3 table4 figure7
+
+.PHONY: demo test lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations
+
+demo: $(VENV)/has-hub
+	$(RUN) experiment=demo
+
+test: $(VENV)/has-dev
+	$(BIN)/pytest -q
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(TABLES:%=reproduce-%): reproduce-%: $(VENV)/has-hub
+	$(RUN) experiment=carve_$*
+reproduce-table3: $(VENV)/has-yolo
+
+reproduce-adaiat: $(VENV)/has-hub
+	$(call calibrate)
+	$(RUN) $(TRIAL) experiment=adaiat_table1
+
+reproduce-adaiat-ablations: $(VENV)/has-hub
+	$(if $(MODELS),$(call calibrate))
+	$(RUN) $(TRIAL) experiment=adaiat_ablations
+
+calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) $(TRIAL) \
+	$(if $(LIMIT),limit=48 min_mentions=3) $(CALIBRATION_ARGS)
+
+bench: $(VENV)/has-hub
+	$(BIN)/python scripts/bench.py $(ARGS)
+
+# Runs on the host's own Python, which needs only torch, torchvision, transformers, OpenCV and SciPy.
+bench-gpu:
+	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/bench_gpu.py $(ARGS)
+
+$(VENV)/has-%: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,176 @@
+"""Random-weight models of the real classes, at toy or full size. Nothing is downloaded."""
+
+from typing import Any
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+# The tokenizer learns these words, so that prompts are about as long as with the real ones.
+WORDS = """A chat between a curious user and an artificial intelligence assistant. The assistant gives helpful,
+detailed, and polite answers to the user's questions. USER: ASSISTANT: User: Assistant: system You are a helpful
+Please describe the picture in detail. Write a general description of the image. Answer the question using a single
+word or phrase. What is written on the sign? Is there a dog cat car person chair table cup bottle bird boat yes no"""
+
+CONTENT = "{% for c in m['content'] %}{{ IMAGE if c['type'] == 'image' else c['text'] }}{% endfor %}"
+TEMPLATES = {
+    "llava": ("{{ '' if m['role'] == 'system' else 'USER: ' }}", "'<image>\\n'", " ", "ASSISTANT:"),
+    "smolvlm": ("{{ m['role'] | capitalize }}:", "'<image>'", "<end_of_utterance>\n", "Assistant:"),
+    "janus": ("<|{{ m['role'] | capitalize }}|>: ", "'<image_placeholder>\\n'", "\n\n", "<|Assistant|>:"),
+    "qwen": (
+        "<|im_start|>{{ m['role'] + '\\n' }}",
+        "'<|vision_start|><|image_pad|><|vision_end|>'",
+        "<|im_end|>\n",
+        "<|im_start|>assistant\n",
+    ),
+}
+SPECIAL = {
+    "llava": {"image_token": "<image>"},
+    "smolvlm": {"image_token": "<image>", "global_token": "<global-img>"},
+    "janus": {"image_token": "<image_placeholder>", "boi_token": "<begin_of_image>", "eoi_token": "<end_of_image>"},
+    "qwen": {
+        "image_token": "<|image_pad|>",
+        "video_token": "<|video_pad|>",
+        **{f"{name}_token": f"<|{name}|>" for name in ("vision_start", "vision_end", "im_start", "im_end")},
+    },
+}
+
+SMALL = ("toy", "thin")
+# layers, heads, kv heads, hidden, intermediate, vocabulary
+TEXT = {
+    "toy": (4, 4, 2, 64, 96, None),  # with 8 x 8 image tokens
+    "thin": (4, 4, 2, 64, 96, None),  # with the real token grid
+    "llava-1.5-7b": (32, 32, 32, 4096, 11008, 32064),
+    "llava-1.5-13b": (40, 40, 40, 5120, 13824, 32064),
+    "qwen2.5-vl-3b": (36, 16, 2, 2048, 11008, 151936),
+    "qwen2.5-vl-7b": (28, 28, 4, 3584, 18944, 152064),
+}
+
+
+def build(
+    family: str, size: str = "toy", device: str = "cpu", dtype: torch.dtype = torch.float32, layers: int | None = None
+) -> tuple[Any, Any]:
+    """A network and its processor. Toys keep the real image sizes, and have sharp enough weights to disagree."""
+    tokenizer = _tokenizer(family)
+    depth, heads, kv_heads, hidden, intermediate, vocabulary = TEXT[size]
+    text = {
+        "num_hidden_layers": layers or depth,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "hidden_size": hidden,
+        "intermediate_size": intermediate,
+        "vocab_size": vocabulary or len(tokenizer) + 8,
+        "max_position_embeddings": 4096 if family == "llava" else 16384,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": None,
+    }
+    toy = size in SMALL
+    config, processor = {"llava": _llava, "qwen": _qwen, "janus": _janus, "smolvlm": _smolvlm}[family](
+        text, tokenizer, size
+    )
+    before, image, after, reply = TEMPLATES[family]
+    turn = before + CONTENT.replace("IMAGE", image) + f"{{{{ {after!r} }}}}"
+    processor.chat_template = f"{{% for m in messages %}}{turn}{{% endfor %}}{{{{ {reply!r} }}}}"
+    torch.manual_seed(0)
+    with torch.device(device):
+        network = hf.AutoModelForImageTextToText.from_config(config, dtype=dtype).eval()
+    network.generation_config.eos_token_id = network.generation_config.pad_token_id = tokenizer.eos_token_id
+    with torch.no_grad():
+        for name, weight in network.named_parameters():
+            if toy and weight.ndim > 1:
+                weight.normal_(std=1.0 if "embed_tokens" in name else 1.5 * weight[0].numel() ** -0.5)
+        # A toy's answers should end, each at its own length. At full size they run to their limit.
+        network.lm_head.weight[tokenizer.eos_token_id] *= 1.2 if toy else 0.0
+    return network, processor
+
+
+def _tokenizer(family: str) -> Any:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=["<s>", "</s>"], show_progress=False
+    )
+    tokenizer.train_from_iterator([WORDS], trainer)
+    if family in ("llava", "janus"):
+        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="</s>",
+        extra_special_tokens=SPECIAL[family],
+    )
+
+
+def _vision(size: str, side: int, patch: int) -> dict[str, int]:
+    layers, heads, hidden = (2, 2, 16) if size in SMALL else (24, 16, 1024)
+    shape = {"num_hidden_layers": layers, "num_attention_heads": heads, "hidden_size": hidden}
+    return shape | {"image_size": side, "patch_size": side // 8 if size == "toy" else patch}
+
+
+def _llava(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
+    vision = hf.CLIPVisionConfig(**_vision(size, 336, 14), intermediate_size=32 if size in SMALL else 4096)
+    config = hf.LlavaConfig(
+        vision_config=vision, text_config=hf.LlamaConfig(**text), image_token_index=tokenizer.image_token_id
+    )
+    images = hf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size={"height": 336, "width": 336})
+    return config, hf.LlavaProcessor(
+        images,
+        tokenizer,
+        patch_size=vision.patch_size,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+    )
+
+
+def _qwen(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
+    toy = size in SMALL
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "fullatt_block_indexes": [1]}
+    if not toy:
+        vision = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
+    rope = {
+        "rope_type": "default",
+        "rope_theta": 1e3 if toy else 1e6,
+        "mrope_section": [2, 3, 3] if toy else [16, 24, 24],
+    }
+    config = hf.Qwen2_5_VLConfig(
+        text_config=text | {"rope_parameters": rope},
+        vision_config=vision | {"out_hidden_size": text["hidden_size"]},
+        **{
+            f"{name}_token_id": getattr(tokenizer, f"{name}_token_id")
+            for name in ("image", "video", "vision_start", "vision_end")
+        },
+    )
+    images = hf.Qwen2VLImageProcessor(size={"shortest_edge": 3136, "longest_edge": 12845056})
+    return config, hf.Qwen2_5_VLProcessor(images, tokenizer, hf.Qwen2VLVideoProcessor())
+
+
+def _janus(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
+    width = text["hidden_size"]
+    painter = {"num_embeddings": 8, "base_channels": 32, "latent_channels": 32, "channel_multiplier": [1]}
+    config = hf.JanusConfig(
+        text_config=text | {"model_type": "llama"},
+        vision_config=_vision(size, 384, 16) | {"projection_dim": width},
+        vq_config=painter | {"num_res_blocks": 1, "projection_dim": width, "image_token_embed_dim": width},
+        image_token_id=tokenizer.image_token_id,
+        tie_word_embeddings=False,
+    )
+    images = hf.JanusImageProcessor(image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    return config, hf.JanusProcessor(
+        images, tokenizer, use_default_system_prompt=True, num_image_tokens=64 if size == "toy" else 576
+    )
+
+
+def _smolvlm(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
+    images = hf.Idefics3ImageProcessor(size={"longest_edge": 256}, max_image_size={"longest_edge": 128})
+    processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=64)
+    config = hf.Idefics3Config(
+        text_config=text | {"model_type": "llama"},
+        vision_config=_vision("thin", 128, 8) | {"intermediate_size": 32},
+        image_token_id=tokenizer.image_token_id,
+        scale_factor=2,
+        pad_token_id=None,
+    )
+    return config, processor

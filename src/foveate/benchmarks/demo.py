@@ -1,0 +1,16 @@
+"""The bundled scenes: small signs on public-domain photos, and two captions. An illustration, not a benchmark."""
+
+from pathlib import Path
+
+from foveate.benchmarks.base import one_of
+from foveate.benchmarks.custom import Custom
+
+FOLDER = Path(__file__).with_name("demo_data")
+
+
+class Demo(Custom):
+    def __init__(self, part: str = "signs") -> None:
+        one_of("part", part, ("signs", "captions"))
+        super().__init__(
+            path=FOLDER / f"{part}.jsonl", vocabulary=FOLDER / "objects.txt" if part == "captions" else None
+        )

@@ -1,0 +1,3 @@
+name: sample
+temperature: 1.0
+top_p: 1.0

@@ -1,0 +1,11 @@
+# @package _global_
+name: adaiat_ablations
+note: The authors' protocol and the released method, defects included (see docs/methods.md).
+grid: {model: llava-1.5-7b, dataset: chair, protocol: adaiat}
+cells:
+  - {method: baseline}
+  - {method: iat, method.alpha: "0.2,0.4,0.6,0.8,1.0"}
+  - {method: adaiat_released, method.alpha: "2,4,6,8,10"}
+  - {method: adaiat_released, method.beta: "0,0.25,0.5,0.75,1"}
+  # The windows follow the released code, where the paper's 5-18 means layers 5 to 17.
+  - {method: iat, method.layers: '[0,4],[5,17],[0,17],[18,${model.pai.layers[1]}],[5,${model.pai.layers[1]}]'}

@@ -1,0 +1,10 @@
+# @package _global_
+name: carve_table2
+note: The authors' protocol and the released method, defects included (see docs/methods.md).
+grid:
+  model: qwen2.5-vl-3b,qwen2.5-vl-7b,llava-1.5-7b,llava-1.5-13b
+  dataset: aokvqa,pope,vstar,textvqa
+  protocol: carve
+cells:
+  - {method: baseline}
+  - {method: carve_released, method.layers: "[14,14],[20,20],[25,25],[10,15],[15,20],[20,25]"}

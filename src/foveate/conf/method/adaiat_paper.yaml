@@ -1,0 +1,2 @@
+defaults: [adaiat, _self_]
+gain: paper # 1 + alpha M

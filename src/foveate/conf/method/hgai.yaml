@@ -1,0 +1,3 @@
+_target_: foveate.methods.hgai.Hgai
+layers: ${model.hgai.layers}
+alpha: ${model.hgai.alpha}

@@ -1,0 +1,3 @@
+_target_: foveate.methods.iat.Iat
+layers: ${model.iat.layers}
+alpha: ${model.iat.alpha}

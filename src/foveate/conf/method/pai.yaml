@@ -1,0 +1,3 @@
+_target_: foveate.methods.pai.Pai
+layers: ${model.pai.layers}
+alpha: ${model.pai.alpha}

@@ -1,0 +1,15 @@
+name: janus-pro-7b
+hub_id: deepseek-community/Janus-Pro-7B
+path: ${.hub_id} # a hub id or a folder
+type: janus
+depth: 30
+heads: 32
+gpu_dtype: bfloat16
+
+# Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
+carve: {layers: [19, 23]} # ours
+pai: {layers: [2, 29], alpha: 0.5} # ours
+hgai: {layers: [5, 16], alpha: 0.5} # ours
+iat: {layers: [5, 16], alpha: 0.8} # ours
+adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
+vicrop: {layer: 13, base: 384} # ours

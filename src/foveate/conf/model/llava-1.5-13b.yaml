@@ -1,0 +1,23 @@
+name: llava-1.5-13b
+hub_id: llava-hf/llava-1.5-13b-hf
+path: ${.hub_id} # a hub id or a folder
+type: llava
+depth: 40
+heads: 40
+gpu_dtype: float16
+
+# Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
+carve: {layers: [20, 25]} # the paper's
+pai: {layers: [2, 39], alpha: 0.5} # ours
+hgai: {layers: [6, 21], alpha: 0.5} # ours
+iat: {layers: [6, 21], alpha: 0.8} # ours
+adaiat: {layers: [6, 21], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
+vicrop: {layer: 18, base: 336} # ours
+
+# What the authors' code does with this family, for protocol=carve and protocol=adaiat.
+authors:
+  carve_template: "{images}\nUSER: {text}\nASSISTANT:"
+  adaiat_fit: pad
+  adaiat_system: >-
+    A chat between a curious user and an artificial intelligence assistant.
+    The assistant gives helpful, detailed, and polite answers to the user's questions.

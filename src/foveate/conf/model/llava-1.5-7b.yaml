@@ -1,0 +1,23 @@
+name: llava-1.5-7b
+hub_id: llava-hf/llava-1.5-7b-hf
+path: ${.hub_id} # a hub id or a folder
+type: llava
+depth: 32
+heads: 32
+gpu_dtype: float16
+
+# Method defaults, all from the papers or their released code.
+carve: {layers: [20, 25]}
+pai: {layers: [2, 31], alpha: 0.5}
+hgai: {layers: [5, 17], alpha: 0.5}
+iat: {layers: [5, 17], alpha: 0.8}
+adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: authors-llava-1.5-7b}
+vicrop: {layer: 14, base: 336}
+
+# What the authors' code does with this family, for protocol=carve and protocol=adaiat.
+authors:
+  carve_template: "{images}\nUSER: {text}\nASSISTANT:"
+  adaiat_fit: pad
+  adaiat_system: >-
+    A chat between a curious user and an artificial intelligence assistant.
+    The assistant gives helpful, detailed, and polite answers to the user's questions.

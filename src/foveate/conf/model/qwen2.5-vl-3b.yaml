@@ -1,0 +1,21 @@
+name: qwen2.5-vl-3b
+hub_id: Qwen/Qwen2.5-VL-3B-Instruct
+path: ${.hub_id} # a hub id or a folder
+type: qwen2_5_vl
+depth: 36
+heads: 16
+gpu_dtype: bfloat16
+
+# Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
+carve: {layers: [20, 25]} # the paper's
+pai: {layers: [2, 35], alpha: 0.5} # ours
+hgai: {layers: [6, 19], alpha: 0.5} # ours
+iat: {layers: [6, 19], alpha: 0.8} # ours
+adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
+vicrop: {layer: 22, base: 224} # released
+
+# What the authors' code does with this family, for protocol=carve and protocol=adaiat.
+authors:
+  carve_max_pixels: 200704
+  carve_snap: true
+  adaiat_repetition_penalty: 1.05

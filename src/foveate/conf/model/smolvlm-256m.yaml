@@ -1,0 +1,15 @@
+name: smolvlm-256m
+hub_id: HuggingFaceTB/SmolVLM-256M-Instruct
+path: ${.hub_id} # a hub id or a folder
+type: idefics3
+depth: 30
+heads: 9
+gpu_dtype: bfloat16
+
+# Method defaults, all ours: LLaVA-1.5-7B's windows scaled to this depth. IAT loops here at the paper's 0.8.
+carve: {layers: [19, 23]}
+pai: {layers: [2, 29], alpha: 0.5}
+hgai: {layers: [5, 16], alpha: 0.5}
+iat: {layers: [5, 16], alpha: 0.3}
+adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 13, base: 336}

@@ -1,0 +1,15 @@
+name: smolvlm-500m
+hub_id: HuggingFaceTB/SmolVLM-500M-Instruct
+path: ${.hub_id} # a hub id or a folder
+type: idefics3
+depth: 32
+heads: 15
+gpu_dtype: bfloat16
+
+# Method defaults, all ours: LLaVA-1.5-7B's windows, as the depth is the same. IAT loops here at the paper's 0.8.
+carve: {layers: [20, 25]}
+pai: {layers: [2, 31], alpha: 0.5}
+hgai: {layers: [5, 17], alpha: 0.5}
+iat: {layers: [5, 17], alpha: 0.3}
+adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 14, base: 336}

@@ -1,0 +1,16 @@
+# The model's own chat template and preprocessing, no penalty, and answers read as a person would read them.
+name: standard
+template: null # or a text with {images} and {text}
+system: null
+fit: null # crop or pad; null is the model's own way
+max_pixels: null # Qwen only
+snap: false # Qwen only: first resize each side to a multiple of 28
+repetition_penalty: 1.0
+scorer: standard # standard, official or vicrop
+caption: Please describe the picture in detail.
+suffix:
+  open: "\nAnswer the question using a single word or phrase."
+  yes_no: ${.open}
+  choice: "\nAnswer with the option's letter from the given choices directly."
+  caption: ""
+max_new_tokens: {open: 32, yes_no: 32, choice: 32, caption: 512}

@@ -1,0 +1,3 @@
+defaults: [run, _self_]
+
+# `output` names the folder of an earlier run or score; `logger` may differ from that run's.

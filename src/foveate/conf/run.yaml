@@ -1,0 +1,32 @@
+defaults:
+  - model: smolvlm-256m
+  - method: baseline
+  - method@steer: null # written `steer=pai`
+  - dataset: demo
+  - protocol: standard
+  - decoding: greedy
+  - logger: none
+  - _self_
+  - experiment: null
+
+limit: null # the first N samples
+subset: null # a seeded draw of N samples, made before `limit`
+seed: 0
+max_new_tokens: null # null is the protocol's limit for the task
+dtype: auto # float32 on CPU, the model's own on GPU
+data: null # a folder with local copies of the benchmarks
+
+device: auto # cpu or cuda
+workers: null # null is one for each GPU
+batch_size: null # null is chosen from free memory
+dry_run: false
+latency: 0 # also time this many samples of each cell, alone and at batch 1
+
+name: run
+store: store
+statistics: ${store}/statistics # where `foveate calibrate` writes
+output: outputs/${name}
+pictures: 0 # save this many pictures of where each method looked
+note: "" # shown with the tables
+grid: {} # an experiment's overrides for all its cells
+cells: [] # and those of each group of cells

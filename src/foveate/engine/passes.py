@@ -1,0 +1,99 @@
+"""What a method asks of the engine, and what it is sent back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+from foveate.errors import check, is_number
+from foveate.models.style import Style
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL.Image import Image
+    from torch import Tensor
+
+    from foveate.models.base import Model
+    from foveate.records import Window
+
+
+class Keys(NamedTuple):
+    """Which keys of the last attention row are which. Both are bool [rows, 1, keys]."""
+
+    image: Tensor
+    generated: Tensor  # the current token included; none while the prompt's last token is read
+
+
+class Edit:
+    """Changes the last attention row or the logits. Hashable: rows with equal edits are edited together."""
+
+    guided: ClassVar[bool] = False  # whether `rescore` needs a second row that lacks the image
+
+    def acts_on(self, layer: int) -> bool:
+        return False
+
+    def attend(self, scores: Tensor, keys: Keys, layer: int) -> Tensor:
+        """Attention weights from scaled scores. Both are float32 [rows, heads, keys]; padding scores -inf."""
+        return scores.softmax(-1)
+
+    def rescore(self, logits: Tensor, blind: Tensor | None) -> Tensor:
+        """The scores to choose a token from, [rows, vocabulary]. `blind` has the logits without the image."""
+        return logits
+
+    @property
+    def rescores(self) -> bool:
+        return type(self).rescore is not Edit.rescore
+
+
+@dataclass(frozen=True)
+class Decoding:
+    temperature: float = 0.0  # 0 is greedy
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        check(is_number(self.temperature, 0), "decoding.temperature", self.temperature, "a number from 0 up")
+        check(is_number(self.top_p, 0, 1) and self.top_p > 0, "decoding.top_p", self.top_p, "a share above 0, up to 1")
+        penalty = self.repetition_penalty
+        check(is_number(penalty) and penalty > 0, "protocol.repetition_penalty", penalty, "a positive number")
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One generation."""
+
+    images: Sequence[Image]
+    text: str
+    max_new_tokens: int
+    style: Style = field(default_factory=Style)
+    decoding: Decoding = field(default_factory=Decoding)
+    seed: int = 0  # for sampling
+    edit: Edit | None = None
+    watch: Sequence[int] = ()  # layers whose attention to return
+    per_head: bool = False  # also return `Result.heads`
+    track: tuple[int, ...] = ()  # tokens whose scores to return
+
+
+@dataclass(frozen=True)
+class Result:
+    token_ids: list[int]  # EOS included
+    text: str
+    window: Window | None  # where the first image's token grid lies on that image
+    attention: NDArray  # [step, watched layer, row, column]: head-mean weight on each token of the first image
+    heads: NDArray  # [step, watched layer, head, 2]: mean weight on an image token and on a generated token
+    logits: NDArray  # [step, tracked token]: the scores that the token was chosen from
+    log_probs: NDArray  # [step, tracked token]
+    edited: bool  # whether the edit changed anything while a token of the answer was chosen
+    decode: Callable[[list[int]], str]
+
+
+@dataclass(frozen=True)
+class Call:
+    """Work that needs gradients or another model. It runs alone on the device, timed and never shared."""
+
+    function: Callable[[Model], Any]
+
+
+T = TypeVar("T")
+Plan = Generator[Sequence[Pass | Call], list[Any], T]  # yields requests, is sent their results, returns a T

@@ -1,0 +1,119 @@
+"""What a method is given, what it returns, and the two kinds to derive from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from PIL.Image import Image
+
+from foveate.engine.passes import Decoding, Edit, Pass, Plan
+from foveate.errors import InputError, check, is_number, is_whole
+from foveate.focus import Focus
+from foveate.models.checkpoint import Shape
+from foveate.models.style import Style
+from foveate.records import Box
+
+Layers = tuple[int, int]  # counted from 0, both ends included
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    token_ids: list[int]
+    box: Box | None = None
+    focus: Focus | None = None
+    inactive: str | None = None  # why the method could not act
+    extra: dict[str, Any] | None = None  # any JSON, kept in the store
+
+
+@dataclass(frozen=True)
+class Question:
+    """One sample under one protocol. It makes the passes, so that a method cannot forget a setting."""
+
+    image: Image
+    text: str  # as the model gets it, with options and instruction
+    wording: str  # the question alone
+    max_new_tokens: int
+    style: Style = field(default_factory=Style)
+    decoding: Decoding = field(default_factory=Decoding)
+    seed: int = 0  # this sample's own; 0 unless decoding samples or the method is `seeded`
+    steer: "Steering | None" = None
+
+    def look(self, text: str | None = None, *, steps: int | None = None, **options: Any) -> Pass:
+        """A plain greedy pass over the image, to be watched. `options` are fields of Pass."""
+        plain = Pass([self.image], self.text if text is None else text, steps or self.max_new_tokens, self.style)
+        return replace(plain, **options)
+
+    def ask(self, *images: Image, **options: Any) -> Pass:
+        """The pass that answers the question, from `images` if there are any."""
+        settings: dict[str, Any] = {"decoding": self.decoding, "seed": self.seed, "edit": self.steer}
+        return self.look(images=images or [self.image], **settings | options)
+
+    def answer(self, *images: Image, inactive: str | None = None, **found: Any) -> Plan[Answer]:
+        """Run `ask`, and return its Answer with whatever else was `found`."""
+        (result,) = yield [self.ask(*images)]
+        if self.steer is not None and not result.edited:
+            inactive = inactive or self.steer.idle
+        return Answer(result.text, result.token_ids, inactive=inactive, **found)
+
+
+class Method:
+    """A frozen dataclass of settings whose call is a generator: it yields passes and is sent their results."""
+
+    seeded: ClassVar[bool] = False  # whether it draws on `question.seed`
+
+    def __call__(self, question: Question) -> Plan[Answer]:
+        raise NotImplementedError
+
+    def check(self, shape: Shape) -> None:
+        """Raise InputError if the settings do not suit this model. Called before the model loads."""
+
+    def missing(self) -> list[str]:
+        """What `prepare` would have to download, in words. Uses no network."""
+        return []
+
+    def prepare(self) -> None:
+        """Download whatever is missing."""
+
+    def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """What decides the output. Replace the name of any file in `settings` by a digest of its content."""
+        return settings
+
+
+class Steering(Method, Edit):
+    """A method that edits the last attention row or the logits. `steer=` adds one to an image method."""
+
+    idle: ClassVar[str] = "the steering changed nothing in the answer"
+
+    def __call__(self, question: Question) -> Plan[Answer]:
+        return replace(question, steer=self).answer()
+
+
+@dataclass(frozen=True)
+class AttentionSteering(Steering):
+    """Steering of strength `alpha` in a window of layers. Subclasses write `attend`."""
+
+    layers: Layers
+    alpha: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", as_window(self.layers))
+        check(is_number(self.alpha), "alpha", self.alpha, "a number")
+
+    def check(self, shape: Shape) -> None:
+        check_depth(self.layers, shape)
+
+    def acts_on(self, layer: int) -> bool:
+        return self.layers[0] <= layer <= self.layers[1]
+
+
+def as_window(layers: int | Sequence[int]) -> Layers:
+    ends: list[Any] = list(layers) if isinstance(layers, list | tuple) else [layers]
+    sound = len(ends) in (1, 2) and all(map(is_whole, ends)) and ends == sorted(ends)
+    check(sound, "layers", ends, "one layer or [first,last], counted from 0")
+    return ends[0], ends[-1]
+
+
+def check_depth(layers: Layers, shape: Shape) -> None:
+    if layers[1] >= shape.layers:
+        raise InputError(f"layer {layers[1]} is beyond this model, whose layers are 0 to {shape.layers - 1}")

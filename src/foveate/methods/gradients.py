@@ -1,0 +1,71 @@
+"""ViCrop's two maps that need the gradient of y, the log-probability of the likeliest first token."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import median_filter
+from torch import Tensor
+from torchvision.transforms.functional import gaussian_blur, to_tensor
+
+from foveate.engine.attention import causal
+from foveate.methods.base import Question
+from foveate.models.base import Model, Prompt
+from foveate.records import Window
+
+LOSS_SCALE = 256.0  # keeps small gradients above zero in float16; a power of two, so it changes no digit
+
+
+def attention_map(question: Question, layer: int, model: Model) -> tuple[NDArray, Window]:
+    """The mean over heads of A · max(0, dy/dA), for the last row of one layer."""
+    view = model.view(question.image, question.style)
+    prompt = model.prompt([view], question.text, question.style)
+    (features,) = model.encode([view])
+    with torch.enable_grad():
+        y, weights = _likeliest(model, prompt, features, layer)
+        (gradient,) = torch.autograd.grad(y * LOSS_SCALE, weights)
+    importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.spans[0]]
+    return importance.view(view.grid).cpu().numpy(), view.window
+
+
+def pixel_map(question: Question, general: str, stretch: bool, model: Model) -> tuple[NDArray, Window]:
+    """|dy/dpixel| for the question over that for the general instruction, on edges, averaged over each token."""
+    view = model.view(question.image, question.style)
+    norms = []
+    with torch.enable_grad():
+        pixels = view.pixels.clone().requires_grad_()
+        (features,) = model.encode([replace(view, pixels=pixels)])
+        for text in (question.text, general):
+            y, _ = _likeliest(model, model.prompt([view], text, question.style), features)
+            (gradient,) = torch.autograd.grad(y * LOSS_SCALE, pixels, retain_graph=True)
+            norms.append(gradient[0].norm(dim=0).numpy())
+    seen = question.image if stretch else question.image.crop(view.window)
+    asked, overall = norms
+    ratio = np.divide(asked, overall, out=np.zeros_like(asked), where=overall != 0) * _edges(seen, pixels.shape[-1])
+    rows, columns = view.grid
+    return ratio.reshape(rows, len(ratio) // rows, columns, -1).mean((1, 3)), view.window
+
+
+def _likeliest(model: Model, prompt: Prompt, features: Tensor, watched: int = -1) -> tuple[Tensor, list[Tensor]]:
+    """y, and the watched layer's last attention row as a leaf of the graph."""
+    leaves = []
+
+    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values = key.transpose(0, 1), value.transpose(0, 1)
+        output = causal(query, keys, values, scale)
+        if layer != watched:
+            return output
+        scores = query[-1].unflatten(0, (len(keys), -1)).float() @ keys.float().mT * scale
+        leaves.append(scores.softmax(-1).detach().requires_grad_())
+        return torch.cat([output[:-1], (leaves[0].to(values.dtype) @ values).flatten(0, 1)[None]])
+
+    hidden = model.decode(model.embed(prompt.ids, [(prompt.spans[0].start, features)]), prompt.positions, attend)
+    return model.logits(hidden[-1]).log_softmax(-1).max(), leaves
+
+
+def _edges(image: Image.Image, side: int) -> NDArray[np.bool_]:
+    pixels = to_tensor(image.resize((side, side), Image.Resampling.BILINEAR))
+    detail = median_filter((pixels - gaussian_blur(pixels, [3, 3], [0.8, 0.8])).norm(dim=0).numpy(), size=7)
+    return detail > np.median(detail)

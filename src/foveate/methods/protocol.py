@@ -1,0 +1,48 @@
+"""Everything that a method and its baseline must share."""
+
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from PIL.Image import Image
+
+from foveate.engine.passes import Decoding
+from foveate.errors import check, is_whole
+from foveate.methods.base import Question, Steering
+from foveate.models.style import Style
+
+
+class Wording(NamedTuple):
+    """A Question's text, short of the image and the settings."""
+
+    text: str
+    question: str
+    max_new_tokens: int
+
+
+@dataclass(frozen=True)
+class Protocol:
+    style: Style
+    decoding: Decoding
+    caption: str  # the prompt of a caption that has none of its own
+    suffix: dict[str, str]  # by task
+    max_new_tokens: dict[str, int]
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Protocol":
+        protocol, decoding = config["protocol"], config["decoding"]
+        style = Style(*(protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")))
+        limit = config["max_new_tokens"]
+        limits = {task: default if limit is None else limit for task, default in protocol["max_new_tokens"].items()}
+        for tokens in limits.values():
+            check(is_whole(tokens, 1), "max_new_tokens", tokens, "a whole number from 1 up")
+        sampling = Decoding(decoding["temperature"], decoding["top_p"], protocol["repetition_penalty"])
+        return cls(style, sampling, protocol["caption"], protocol["suffix"], limits)
+
+    def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
+        question = question or self.caption
+        lines = [f"({letter}) {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
+        return Wording("\n".join([question, *lines]) + self.suffix[task], question, self.max_new_tokens[task])
+
+    def question(self, image: Image, wording: Wording, seed: int, steer: Steering | None) -> Question:
+        return Question(image, *wording, self.style, self.decoding, seed, steer)

@@ -1,0 +1,188 @@
+"""The seam between the engine and a transformers model. A family overrides only what it does differently."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from transformers import AttentionInterface
+
+from foveate.errors import InputError
+from foveate.models.checkpoint import Shape
+from foveate.models.onednn import FastLinear
+from foveate.models.style import Style
+from foveate.models.text import PromptTokenizer
+from foveate.records import Window
+
+MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
+
+# (layer, queries [tokens, heads, dim], keys and values [tokens, kv heads, dim], scale) -> [tokens, heads, dim]
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Hand attention to the caller of `Model.decode`. No mask function is registered: `attend` knows its rows."""
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return attend(module.layer_idx, query, key, value, scaling)[None], None
+
+
+AttentionInterface.register("foveate", _attention)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An image as the vision tower takes it."""
+
+    key: int  # equal for equal pixels
+    pixels: Tensor
+    grid: tuple[int, int]  # rows and columns of tokens
+    window: Window
+
+    @property
+    def tokens(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    ids: NDArray[np.int64]  # [tokens]
+    positions: NDArray[np.int64]  # [tokens], or [3, tokens] for multimodal RoPE
+    views: tuple[View, ...]
+    spans: tuple[slice, ...]  # each view's tokens
+
+
+class Model:
+    """A transformers model and its processor, as the engine needs them."""
+
+    model_type: ClassVar[str]
+    own_fit: ClassVar[str | None] = None  # what the family's processor does to an image that is not square
+
+    def __init__(self, network: Any, processor: Any) -> None:
+        self.network, self.processor = network, processor
+        self.decoder = network.get_decoder()
+        self.tokenizer = PromptTokenizer(processor.tokenizer)
+        self.image_id: int = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
+        self.eos_ids = frozenset(np.atleast_1d(network.generation_config.eos_token_id).tolist())
+        text = self.decoder.config
+        self.shape = Shape(network.config.model_type, text.num_hidden_layers, text.num_attention_heads)
+        self.kv_heads: int = text.num_key_value_heads
+        self.head_dim: int = self.decoder.layers[0].self_attn.head_dim
+        self.context: int = text.max_position_embeddings
+        self.fast_linear = FastLinear(network)
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.network.dtype
+
+    # What a family provides.
+
+    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+        """The vision tower's input, the token grid, and where that grid lies on `image`."""
+        raise NotImplementedError
+
+    def frame(self, text: str) -> str:
+        """What the processor adds to a rendered template, short of repeating the image token."""
+        return text
+
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        """[tokens, hidden] for each view."""
+        pixels = torch.cat([view.pixels for view in views]).to(self.device, self.dtype)
+        return self.network.model.get_image_features(pixels).pooler_output
+
+    def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
+        return np.arange(len(ids))
+
+    # What all families share.
+
+    def view(self, image: Image.Image, style: Style) -> View:
+        fitted, place = self._fit(image, None if style.fit == self.own_fit else style.fit)
+        pixels, grid, window = self.preprocess(fitted, style)
+        left, right = (place[0] + x * (place[2] - place[0]) / fitted.width for x in window[0::2])
+        top, bottom = (place[1] + y * (place[3] - place[1]) / fitted.height for y in window[1::2])
+        pixels = pixels.contiguous()
+        key = xxhash.xxh3_128_intdigest(pixels.numpy().data, seed=grid[0])
+        return View(key, pixels, grid, (left, top, right, bottom))
+
+    def _fit(self, image: Image.Image, fit: str | None) -> tuple[Image.Image, Window]:
+        """The image cropped or padded to a square about its centre, and where that square lies on the image."""
+        if fit is None or image.width == image.height:
+            return image, (0, 0, *image.size)
+        side = min(image.size) if fit == "crop" else max(image.size)
+        x, y = (math.trunc((length - side) / 2) for length in image.size)
+        place = (x, y, x + side, y + side)
+        if fit == "crop":
+            return image.crop(place), place
+        shrink = math.ceil(side / MAX_PADDED_SIDE)
+        mean = tuple(int(255 * channel) for channel in self.processor.image_processor.image_mean)
+        square = Image.new("RGB", (side // shrink, side // shrink), mean)
+        square.paste(image.reduce(shrink), (-x // shrink, -y // shrink))
+        return square, place
+
+    def prompt(self, views: Sequence[View], text: str, style: Style) -> Prompt:
+        ids = np.array(self.tokenizer.encode(lambda words: self._render(len(views), words, style), text))
+        marks = np.flatnonzero(ids == self.image_id)
+        if len(marks) != len(views):
+            raise InputError(f"the template or system prompt gives {len(marks)} image tokens for {len(views)} images")
+        repeats = np.ones_like(ids)
+        repeats[marks] = [view.tokens for view in views]
+        ends = repeats.cumsum()[marks].tolist()
+        spans = tuple(slice(end - view.tokens, end) for view, end in zip(views, ends, strict=True))
+        ids = ids.repeat(repeats)
+        return Prompt(ids, self.positions(ids, views), tuple(views), spans)
+
+    def without_images(self, prompt: Prompt) -> Prompt:
+        ids = prompt.ids[prompt.ids != self.image_id]
+        return Prompt(ids, self.positions(ids, ()), (), ())
+
+    def _render(self, images: int, text: str, style: Style) -> str:
+        if style.template is not None:
+            template = style.template.replace("{images}", self.processor.image_token * images)
+            return self.frame(template.replace("{text}", text))
+        turns = [{"role": "user", "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}]
+        if style.system is not None:
+            turns.insert(0, {"role": "system", "content": [{"type": "text", "text": style.system}]})
+        return self.frame(self.processor.apply_chat_template(turns, add_generation_prompt=True))
+
+    def embed(self, ids: NDArray[np.int64], images: Sequence[tuple[int, Tensor]]) -> Tensor:
+        """[tokens, hidden], with each image's features written from its offset on."""
+        embeddings = self.decoder.get_input_embeddings()(torch.as_tensor(ids, device=self.device))
+        for offset, features in images:
+            embeddings[offset : offset + len(features)] = features
+        return embeddings
+
+    def decode(self, embeddings: Tensor, positions: NDArray[np.int64], attend: Attend) -> Tensor:
+        """Run the language model over tokens laid end to end. Only `attend` knows which belong together."""
+        position_ids = torch.as_tensor(positions, device=self.device).unsqueeze(-2)
+        output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False, attend=attend)
+        return output.last_hidden_state[0]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.network.lm_head(hidden).float()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Put the network under the engine's control, and leave it as it was found."""
+        attention = self.decoder.config._attn_implementation
+        training = [module for module in self.network.modules() if module.training]
+        self.network.eval()
+        self.decoder.set_attn_implementation("foveate")
+        try:
+            with self.fast_linear.applied():
+                yield
+        finally:
+            self.decoder.set_attn_implementation(attention)
+            for module in training:
+                module.training = True

@@ -1,0 +1,37 @@
+"""Tokenising prompts so that a user's text stays text."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from tokenizers import Tokenizer
+
+SLOT = "\0"
+
+
+class PromptTokenizer:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._control = re.compile("|".join(re.escape(token) for token in tokenizer.get_added_vocab()))
+
+    def encode(self, render: Callable[[str], str], text: str) -> list[int]:
+        """The ids of `render(text)`. Control tokens inside `text`, such as <image>, are spelled out instead."""
+        if not self._control.search(text):
+            return self._encode_start(render(text))
+        before, after = render(SLOT).split(SLOT)
+        spelled = self._plain.encode(text, add_special_tokens=False).ids
+        return self._encode_start(before) + spelled + self._tokenizer.encode(after, add_special_tokens=False)
+
+    def decode(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+    def _encode_start(self, text: str) -> list[int]:
+        bos = self._tokenizer.bos_token
+        return self._tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos)), verbose=False)
+
+    @cached_property
+    def _plain(self) -> Tokenizer:
+        settings = json.loads(self._tokenizer.backend_tokenizer.to_str())
+        return Tokenizer.from_str(json.dumps(settings | {"added_tokens": [], "padding": None, "truncation": None}))

@@ -1,0 +1,172 @@
+"""Overrides to cells, each a plain resolved config. Hydra parses the overrides and composes the presets."""
+
+import copy
+import functools
+import itertools
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, OverrideType
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from foveate.errors import InputError
+from foveate.sweep.labels import flatten, label
+from foveate.sweep.settings import Config, settle
+
+CONF = Path(__file__).parents[1] / "conf"
+GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
+MAX_CELLS = 10_000
+
+
+def compose(command: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
+    """The distinct cells of a command, in order. Overrides win over an experiment's own."""
+    with _hydra(config_dir) as composer:
+        given = dict(map(composer.axis, overrides))
+        lines = [line | given for line in composer.experiment_lines(command, given)]
+        if sum(math.prod(map(len, line.values())) for line in lines) > MAX_CELLS:
+            raise InputError(f"the sweep is larger than the limit of {MAX_CELLS} cells")
+        cells = [composer.cell(command, choice) for line in lines for choice in itertools.product(*line.values())]
+        for key, known in composer.unknown.items():
+            # An experiment's setting may lose its method to an override, but a user's must be used somewhere.
+            if key not in composer.used and (key in given or key.partition(".")[0] not in given):
+                raise InputError(f"unknown option {key}; the options there are {', '.join(known) or 'none'}")
+    distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
+    return label(settle(list(distinct.values())), composer.used)
+
+
+def for_hydra(override: str) -> str:
+    """`steer=pai` chooses from the method group, so that a method needs no second file to be used there."""
+    return re.sub(r"^steer=", "method@steer=", override)
+
+
+def is_sweep(override: str) -> bool:
+    with _one_line_errors():
+        return OverridesParser.create().parse_override(override).is_sweep_override()
+
+
+def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
+    """Run Hydra's own command line, for its launchers and for flags such as --cfg."""
+    argv, sys.argv = sys.argv, [f"foveate {command}", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
+    try:
+        with _one_line_errors():
+            hydra.main(str(CONF), command, version_base="1.3")(task)()
+    finally:
+        sys.argv = argv
+
+
+class _Composer:
+    """Composes each set of presets once, which takes most of the time, and sets plain values on copies of it."""
+
+    def __init__(self, search_path: list[str]) -> None:
+        self._search_path = search_path
+        self._parse = functools.cache(OverridesParser.create(GlobalHydra.instance().config_loader()).parse_override)
+        self._presets = functools.cache(self._compose)
+        self.used: set[str] = set()
+        self.unknown: dict[str, list[str]] = {}
+
+    def axis(self, text: str) -> tuple[str, list[str]]:
+        """An override's key, and the override once for each of its values."""
+        override = self._parse(text := for_hydra(text))
+        if not override.is_sweep_override():
+            return override.get_key_element().lstrip("+~"), [text]
+        if not override.is_discrete_sweep():
+            raise InputError(f"{text}: list the values to sweep, or use range()")
+        key = override.get_key_element()
+        values = itertools.islice(override.sweep_string_iterator(), MAX_CELLS + 1)
+        return key.lstrip("+"), [f"{key}={value}" for value in values]
+
+    def experiment_lines(self, command: str, given: dict[str, list[str]]) -> list[dict[str, list[str]]]:
+        if "experiment" not in given and command not in ("analyze", "tune"):
+            return [{}]
+        if len(choice := given.get("experiment", [])) > 1:
+            raise InputError("run one experiment at a time")
+        preset, _ = self._presets(command, tuple(choice))
+        grid, lines = _plain(preset.grid), _plain(preset.cells) or [{}]
+        return [dict(self.axis(f"{key}={value}") for key, value in (grid | line).items()) for line in lines]
+
+    def cell(self, command: str, overrides: Sequence[str]) -> Config:
+        parsed = [self._parse(text) for text in overrides]
+        preset, defaults = self._presets(command, tuple(sorted(str(o.input_line) for o in parsed if not _is_value(o))))
+        self.used.update(o.key_or_group for o in parsed if not _is_value(o))
+        config, keys = copy.deepcopy(preset), []
+        for override in filter(_is_value, parsed):
+            parent, _, name = (key := override.key_or_group).rpartition(".")
+            node = OmegaConf.select(config, parent)
+            known = [str(name) for name in node] if isinstance(node, DictConfig) else []
+            if name in known:
+                OmegaConf.update(config, key, override.value())
+                keys.append(key)
+            else:
+                self.unknown[key] = [name for name in known if not name.startswith("_")]
+        self.used.update(keys)
+        cell = _plain(config)
+        changed = [key for key, value in flatten(cell).items() if key in keys and value != defaults.get(key)]
+        return {"steer": None} | cell | {"changed": changed, "grid": None, "cells": None}
+
+    def _compose(self, command: str, overrides: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
+        config = hydra.compose(command, [*self._search_path, *overrides], return_hydra_config=True)
+        OmegaConf.set_struct(config, False)
+        framework = config.pop("hydra")
+        if not framework.sweeper._target_.endswith("BasicSweeper") or framework.sweeper.params:
+            raise InputError("foveate expands sweeps itself: use an experiment's `grid`, or `foveate tune`")
+        for group, choice in framework.runtime.choices.items():
+            group = group.rpartition("@")[2]
+            if choice and group in (*GROUPS, "steer") and group in config and "name" not in config[group]:
+                config[group].name = choice
+        launcher = OmegaConf.to_container(framework.launcher)
+        config.launcher = None if framework.runtime.choices["hydra/launcher"] == "basic" else _resources(launcher)
+        OmegaConf.set_struct(config, True)
+        return config, flatten(_plain(config))
+
+
+def _is_value(override: Override) -> bool:
+    key = override.key_or_group
+    structural = key in GROUPS or override.package or re.match("hydra[./]", key)
+    return override.type is OverrideType.CHANGE and not structural
+
+
+def _resources(launcher: Any) -> dict[str, Any]:
+    """The launcher's settings that decide how work is split."""
+    return {key: launcher.get(key) for key in ("gpus_per_node", "gres", "gpus_per_task", "nodes", "tasks_per_node")}
+
+
+def _plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+
+
+@contextmanager
+def _hydra(config_dir: Path | None) -> Iterator[_Composer]:
+    if config_dir is not None and not config_dir.is_dir():
+        raise InputError(f"--config-dir {config_dir} is not a folder")
+    search_path = [f"hydra.searchpath=['file://{config_dir.resolve()}']"] if config_dir else []
+    outer = GlobalHydra.instance().hydra  # a program that calls foveate may be a Hydra app itself
+    GlobalHydra.instance().clear()
+    try:
+        with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            yield _Composer(search_path)
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        raise InputError(f"unknown {group or 'config'} {name!r}; there are {', '.join(error.options or [])}") from error
+    except (HydraException, OmegaConfBaseException) as error:
+        where = getattr(error, "override", None) or getattr(error, "full_key", None)
+        raise InputError(f"{where}: " * bool(where) + str(error).strip().splitlines()[0]) from error
