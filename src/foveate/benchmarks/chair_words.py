@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from foveate.benchmarks.captions import Token, Vocabulary
+from foveate.benchmarks.captions import Named, Token, Vocabulary
 from foveate.errors import InputError
 from foveate.files import cache_dir
 
@@ -48,9 +48,11 @@ class ChairVocabulary(Vocabulary):
             pair = None if paired else PAIRS.get(f"{tokens[-1].word} {token.word}")
             tokens.append(Token(pair, tokens.pop().start, token.end) if pair else token)
             paired = pair is not None
-        if any(token.word == "toilet" for token in tokens):
-            return [token for token in tokens if token.word != "seat"]
         return tokens
+
+    def named(self, tokens: list[Token]) -> list[Named]:
+        toilet = any(token.word == "toilet" for token in tokens)
+        return super().named([token for token in tokens if not (toilet and token.word == "seat")])
 
 
 def _lemmas(caption: str) -> Iterator[Token]:
@@ -79,10 +81,21 @@ def lemmatizer() -> Callable[[str], list[tuple[str, str]]]:
 @cache
 def _load() -> Callable[[str], list[tuple[str, str]]]:
     import nltk
+    from nltk.corpus import CorpusReader, LazyCorpusLoader, WordNetCorpusReader
+
+    class EnglishWordNet(WordNetCorpusReader):
+        def map_wn(self, version: str = "") -> None:
+            """Only other languages need this map, and building it takes most of the load time."""
 
     if (folder := str(_nltk_folder())) not in nltk.data.path:
         nltk.data.path.append(folder)
-    tagger, lemma = nltk.PerceptronTagger(), cache(nltk.WordNetLemmatizer().lemmatize)
+    tagger = nltk.PerceptronTagger()
+    wordnet = LazyCorpusLoader("wordnet", EnglishWordNet, LazyCorpusLoader("omw", CorpusReader, []))
+
+    @cache
+    def lemma(word: str, pos: str) -> str:
+        """As `WordNetLemmatizer`, which can only use NLTK's global reader."""
+        return min(wordnet._morphy(word, pos), key=len, default=word)
 
     def lemmatize(text: str) -> list[tuple[str, str]]:
         return [(word, lemma(word, WORDNET_POS.get(tag[0], "n"))) for word, tag in tagger.tag(nltk.word_tokenize(text))]

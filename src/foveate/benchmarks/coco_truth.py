@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
+from foveate.benchmarks import folders
 from foveate.benchmarks.captions import Vocabulary
-from foveate.benchmarks.folders import COCO_SITE, coco_id
 from foveate.benchmarks.tables import Row, read_json
 from foveate.errors import InputError
 from foveate.files import cache_dir, replacing
@@ -24,7 +24,7 @@ def read_truth(path: Path) -> Truth:
     match read_json(path):
         case [(_, dict(images))] if all(isinstance(objects, list) for objects in images.values()):
             row = Row(images, str(path))
-            return {coco_id(key, path): row.texts(key) for key in row}
+            return {folders.coco_id(key, path): row.texts(key) for key in row}
     raise InputError(f'{path} must map image ids to lists of objects, as in {{"42": ["dog"]}}')
 
 
@@ -35,7 +35,7 @@ def annotation_files(folder: Path, split: str) -> list[Path]:
 def download_annotations(split: str) -> None:
     from foveate.download import fetch, unzip
 
-    archive = fetch(f"{COCO_SITE}/annotations/{ARCHIVE}", cache_dir() / "coco" / ARCHIVE)
+    archive = fetch(f"{folders.COCO_SITE}/annotations/{ARCHIVE}", cache_dir() / "coco" / ARCHIVE)
     for file in annotation_files(Path(), split):
         unzip(archive, file.name)
 

@@ -75,7 +75,7 @@ class Custom(Questions):
         return super().judge_one(sample, prediction, scorer)
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
-        return caption_metrics(totals) if "captions" in totals else super().metrics(totals)
+        return caption_metrics(totals) if "captions" in totals or self.vocabulary else super().metrics(totals)
 
     def mentions(self, caption: str) -> list[Named]:
         return self._required_vocabulary().mentions(caption)
@@ -106,7 +106,9 @@ class Custom(Questions):
         if task == "caption":
             answers = self._vocabulary.truth(answers, row.where) if self._vocabulary else answers
         elif not question:
-            raise row.error(f"no `question` (its fields: {some(row)}); set dataset.question= or dataset.task=caption")
+            raise row.error(
+                f"no `question` text (fields: {some(row)}); or set dataset.question= or dataset.task=caption"
+            )
         elif task == "choice" or (self.task is None and _options(row)):
             task, options = "choice", _options(row)
             if not 2 <= len(options) <= len(LETTERS):
@@ -122,7 +124,7 @@ class Custom(Questions):
         name = _filled(row, "image")
         if "://" in name:
             raise row.error(f"`image` must be a file, not the URL {name[:80]}")
-        image = folder.file(name if (folder.path / name).exists() else name.replace("\\", "/"))
+        image = folder.file(name.replace("\\", "/"))
         return Sample(key, image, question, task, answers, options, _cell(row, "split"))
 
 

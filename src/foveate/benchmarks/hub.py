@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class HubSplit:
     pattern: str  # of the split's parquet files
     count: int
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return cache_dir() / "datasets" / self.repositories[0].replace("/", "--")
 

@@ -69,7 +69,7 @@ class Published(Questions):
     def rows(self) -> list[Row]:
         return list(self.read(self._local) if self._local else map(self.from_hub, self._hub.rows()))
 
-    @property
+    @cached_property
     def _local(self) -> Path | None:
         if self.path is not None:
             return as_path(self.path)

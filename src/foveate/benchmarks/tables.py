@@ -102,11 +102,13 @@ def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Row]:
     delimiter, skipped, names = _find_header(text, header, path)
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
         raise InputError(f"{path} has more than one column named {some(repeated)}")
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        islice(io.StringIO(text), skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     line = skipped + 1
     try:
-        for cells in islice(reader, skipped, None):
-            where, line = f"{path}, line {line}", reader.line_num + 1
+        for cells in reader:
+            where, line = f"{path}, line {line}", skipped + reader.line_num + 1
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise InputError(f"{where}: more cells than the header has; put text with {delimiter!r} in quotes")
             if any(cell.strip() for cell in cells):
@@ -116,14 +118,14 @@ def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Row]:
 
 
 def _find_header(text: str, header: Collection[str], path: Path) -> tuple[str, int, list[str]]:
-    """The delimiter, the rows up to and including the header, and its names. The widest candidate wins over a title."""
+    """The delimiter, the header's line number, and its names. The widest candidate wins over a title."""
     candidates = []
     for delimiter in DELIMITERS:
         top = csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=delimiter, skipinitialspace=True)
-        for number, cells in enumerate(islice(top, HEADER_WITHIN_ROWS), 1):
+        for cells in islice(top, HEADER_WITHIN_ROWS):
             names = [_column(cell) for cell in cells]
             if set(names) & set(header):
-                candidates.append((delimiter, number, names))
+                candidates.append((delimiter, top.line_num, names))
     if not candidates:
         wanted = " or ".join(f"`{name}`" for name in header)
         raise InputError(f"{path} has no header with a column named {wanted} in its first {HEADER_WITHIN_ROWS} rows")

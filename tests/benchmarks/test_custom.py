@@ -1,0 +1,168 @@
+import csv
+import json
+
+import pytest
+from benchmark_servers import score, swatch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foveate.benchmarks.base import Sample
+from foveate.benchmarks.custom import Custom
+from foveate.benchmarks.tables import MAX_BYTES
+from foveate.errors import InputError
+from foveate.images import load_image
+
+CLEAN = """image,question,answer
+a.jpg,Which agent?,007
+a.jpg,Price in €?,1.50
+café.jpg,何が見える?,None
+b.jpg,<image> or ${x}?,N/A
+"""
+
+
+@pytest.fixture
+def custom(tmp_path):
+    def build(content, name="data.csv", **settings):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return Custom(path=tmp_path / name, **settings)
+
+    return build
+
+
+def test_text_stays_text(custom, tmp_path):
+    samples = custom(CLEAN).samples()
+    assert [sample.answers for sample in samples] == [("007",), ("1.50",), ("None",), ("N/A",)]
+    assert (samples[3].id, samples[3].question) == ("4", "<image> or ${x}?")
+    assert samples[2].image.path == tmp_path / "café.jpg"
+    (sample,) = custom('{"ID": 7, "image": "/a.jpg", "question": "?", "answer": 1.50}', "data.jsonl").samples()
+    assert (sample.id, sample.image.name, sample.answers) == ("7", "/a.jpg", ("1.50",))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("image,question,answer", "Image, QUESTION ,Answer"),
+        CLEAN.replace("\n", ",,\n\n,,,,\n"),
+        "Signs, second batch\n\n" + CLEAN.replace(",", ";"),
+        'Image\n"Best" signs\n' + CLEAN,
+    ],
+)
+def test_files_as_people_save_them_read_as_the_clean_one(custom, saved):
+    assert custom(saved).samples() == custom(CLEAN).samples()
+
+
+@given(st.text('a é,;"\n|[]0.').map(str.strip).filter(bool), st.sampled_from(",;\t"))
+def test_any_text_survives_a_spreadsheet(tmp_path_factory, text, delimiter):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([["image", "question", "answer"], ["a.jpg", text, text]])
+    (sample,) = Custom(path=path).samples()
+    assert (sample.question, sample.answers) == (text, (text,))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("", "no header with a column named `image`"),
+        ("image,question\n", "holds no samples"),
+        ("image,prompt\na.jpg,Why?", r"line 2: no `question` text \(fields: image, prompt\)"),
+        ("image,question,answer\n\na.jpg,Red, or blue?,red", "line 3: more cells"),
+        ('image,question\na.jpg,"Why?\nb.jpg,How?', "line 2: not valid CSV"),
+        ("image,question,answer,Answer\na.jpg,?,1,2", "more than one column named answer"),
+        ("id,image,question\n1,a.jpg,?\n1,b.jpg,?", "duplicate ids: 1"),
+        ("id,image,question\n1,a.jpg,?\n,b.jpg,?", "line 3: `id` is empty"),
+        ("image,question\n,?", "line 2: `image` is empty"),
+        ("image,question,options,answer\na.jpg,?,red|blue,green", "neither the letter nor the text"),
+        ("image,question,options,answer\na.jpg,?,B|A,A", "both a letter and option B's text"),
+        ("image,question,A,B,C\na.jpg,?,red,,blue", "would shift the letters"),
+        ("image,question,answers\na.jpg,?,\"['a', 'b']\"", "write the list"),
+    ],
+)
+def test_an_unclear_file_names_the_cause(custom, content, message):
+    with pytest.raises(InputError, match=message):
+        custom(content).samples()
+
+
+def test_broken_json_and_oversized_files_are_refused(custom):
+    benchmark = custom('{"image": "a.jpg"}\n\n{"image": }', "data.jsonl")
+    with pytest.raises(InputError, match="line 3: not valid JSON"):
+        benchmark.samples()
+    with benchmark.path.open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 256 MB"):
+        benchmark.samples()
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("007", "007.", "7"),
+        ("None", "none", "0"),
+        ("N/A", "n/a", "n"),
+        ("A", "a.", ""),
+        ("-5", " -5", "5"),
+        ("C++", "**c++**", "C"),
+        ("2", "Two", "twelve"),
+        ("T-shirt", "A t shirt.", "shirt"),
+        ("Café", "CAFE\u0301", "cave"),
+    ],
+)
+def test_an_open_answer_is_matched_without_losing_its_meaning(answer, right, wrong):
+    samples = [Sample("1", None, "?", "open", ("other", answer))] * 2
+    assert [judged.score for judged in Custom().judge(samples, [right, wrong], "standard")] == [1, 0]
+
+
+def test_many_references_and_none(custom):
+    content = "image,question,answer_1,answers\na.jpg,?,cat,cat|dog|cow\nb.jpg,?,,\n"
+    assert score(custom(content), ["dog", "dog"]) == {"accuracy": 100}
+    assert score(custom(content, match="vqa"), ["cat", "dog"]) == {"accuracy": 50}
+
+
+def test_tasks_are_told_from_the_rows(custom):
+    yes_no = custom("image,question,answer\na.jpg,?,Yes\na.jpg,?,FALSE")
+    assert score(yes_no, ["yes!", "Yes."])["precision"] == 50
+    rows = [{"image": "a.jpg", "question": "?", "options": ["red", "blue"], "answer": key} for key in ("b", "Blue")]
+    choices = custom(json.dumps(rows), "data.json").samples()
+    assert (
+        choices == custom("image,question,Option A,Option B,answer\na.jpg,?,red,blue,B\na.jpg,?,red,blue,(b)").samples()
+    )
+    assert [(s.task, s.answers, s.options) for s in choices] == [("choice", ("B",), ("red", "blue"))] * 2
+
+
+def test_a_folder_is_captioned_and_a_broken_image_fails_alone(tmp_path):
+    (tmp_path / "more").mkdir()
+    for name, data in {"b.PNG": swatch(1), "more/a.jpg": b"broken", "._b.png": b"", "notes.txt": b""}.items():
+        (tmp_path / name).write_bytes(data)
+    good, broken = Custom(path=tmp_path).samples()
+    assert (good.id, good.task, good.question, load_image(good.image).size) == ("b.PNG", "caption", "", (4, 4))
+    with pytest.raises(InputError, match=r"a\.jpg"):
+        load_image(broken.image)
+    assert score(Custom(path=tmp_path), ["a b a b", "c d"]) == pytest.approx(
+        {"distinct_1": 0.75, "distinct_2": 5 / 6, "length": 3}
+    )
+    assert Custom(path=tmp_path, question="What?").samples()[0].task == "open"
+
+
+def test_an_own_vocabulary_scores_hallucination(custom, tmp_path):
+    words = tmp_path / "words.txt"
+    words.write_text("Forklift, lift truck\ntruck\nshelf\nbox,carton,\nworker; workman\n")
+    benchmark = custom("image,objects\na.jpg,forklift|Cartons\nb.jpg,shelf\nc.jpg,", vocabulary=words)
+    caption = "Workmen lift. Truck and LIFT-TRUCKS carry boxes, not boxers."
+    assert [(caption[m.start : m.end], m.category) for m in benchmark.mentions(caption)] == [
+        ("Workmen", "worker"),
+        ("Truck", "truck"),
+        ("LIFT-TRUCKS", "Forklift"),
+        ("boxes", "box"),
+    ]
+    metrics = score(benchmark, [caption, "Shelves.", "A truck."])
+    assert [metrics[name] for name in ("chair_s", "chair_i", "precision", "recall")] == [50, 40, 60, 100]
+    with pytest.raises(InputError, match=r"line 2 has objects .* lacks: crane"):
+        custom("image,objects\na.jpg,crane", vocabulary=words).samples()
+    words.write_text("box, carton\ncrate, box")
+    with pytest.raises(InputError, match="'box' under 'box' and 'crate'"):
+        Custom(vocabulary=words).mentions("")

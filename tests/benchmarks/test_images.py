@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from benchmark_servers import encode
+from PIL import Image
+
+from foveate.errors import InputError
+from foveate.images import MAX_BYTES, ImageFile, load_image
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(data):
+        (tmp_path / "picture").write_bytes(data)
+        return load_image(ImageFile(tmp_path / "picture"))
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "pixel"),
+    [
+        (Image.new("L", (2, 2), 90), "PNG", (90, 90, 90)),
+        (Image.new("RGBA", (2, 2), (255, 0, 0, 0)), "PNG", (255, 255, 255)),
+        (Image.new("CMYK", (2, 2), (0, 255, 255, 0)), "TIFF", (255, 0, 0)),
+        (Image.new("RGB", (2, 2), "blue").quantize(), "GIF", (0, 0, 255)),
+        (Image.fromarray(np.full((2, 2), 0x8000, np.uint16)), "PNG", (128, 128, 128)),
+    ],
+)
+def test_every_mode_becomes_what_a_viewer_shows(load, image, kind, pixel):
+    assert load(encode(image, kind)).getpixel((0, 0)) == pixel
+
+
+def test_a_photo_is_turned_upright(load):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert load(encode(Image.new("RGB", (8, 4)), "JPEG", exif=exif)).size == (4, 8)
+
+
+@pytest.mark.parametrize("data", [b"", b"<html>", encode(Image.effect_noise((64, 64), 50), "JPEG")[:900]], ids=len)
+def test_a_broken_image_is_named(load, data):
+    with pytest.raises(InputError, match=r"cannot decode image .*picture"):
+        load(data)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [8001, 10_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(load, side):
+    with pytest.raises(InputError, match="limit of 64 megapixels"):
+        load(f"P5 {side} {side} 255 ".encode())
+
+
+def test_a_missing_or_oversized_file_is_named(tmp_path):
+    source = ImageFile(tmp_path / "huge.jpg")
+    with pytest.raises(InputError, match=r"huge\.jpg: No such file"):
+        source.read()
+    with source.path.open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 256 MB"):
+        source.read()
