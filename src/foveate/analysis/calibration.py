@@ -20,8 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def calibrate(run: Run) -> bool:
-    _check(run.configs)
-    configs = [config for config in run.configs if _needed(config)]
+    configs = cells(run)
     sweep = execute(replace(run, configs=configs)) if configs else None
     if sweep is None:
         return True
@@ -30,13 +29,14 @@ def calibrate(run: Run) -> bool:
     return all(written)
 
 
-def _check(configs: list[Config]) -> None:
-    for config in configs:
+def cells(run: Run) -> list[Config]:
+    for config in run.configs:
         if config["steer"] or config["method"].keys() != {"name", "_target_", "dataset"}:
             raise InputError("calibration measures the model as it is: leave out method= and steer=")
         check(is_whole(config["min_mentions"], 1), "min_mentions", config["min_mentions"], "a whole number from 1 up")
-    if len(set(map(_file, configs))) < len(configs):
+    if len(set(map(_file, run.configs))) < len(run.configs):
         raise InputError("a model has one file of statistics, so `foveate calibrate` sweeps over models only")
+    return list(filter(_needed, run.configs))
 
 
 def _needed(config: Config) -> bool:

@@ -1,13 +1,16 @@
-"""Methods that answer as the baseline does, and keep measurements in `Answer.extra`."""
+"""Methods that keep measurements in `Answer.extra`. They are stored, so a change to one must raise NUMERICS."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from foveate.analysis.complexity import colour_complexity, entropy, texture_complexity
 from foveate.engine.passes import Call, Plan, Result
 from foveate.errors import InputError
-from foveate.methods.base import Answer, Method, Question
+from foveate.focus import magnify
+from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
+from foveate.methods.carve import Carve
 from foveate.models.checkpoint import Shape
 from foveate.records import pack
 from foveate.sweep.building import build
@@ -54,3 +57,57 @@ class MentionAttention(Method):
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {"vocabulary": self._benchmark.vocabulary_digest}
+
+
+@dataclass(frozen=True)
+class AttentionEntropy(Method):
+    """The image's complexity, and each layer's entropy over the image tokens at the answer's last step."""
+
+    layers: Layers  # those that Eq. 3.3 averages, which happens afterwards
+
+    def __call__(self, question: Question) -> Plan[Answer]:
+        result = yield from watch_every_layer(question)
+        last = result.attention[-1]  # [layer, row, column]
+        extra = {
+            "texture": texture_complexity(question.image),
+            "colour": colour_complexity(question.image),
+            "tokens": last[0].size,
+            "entropy": entropy(last.reshape(len(last), -1)).round(5).tolist(),
+        }
+        return Answer(result.text, result.token_ids, extra=extra)
+
+    def check(self, shape: Shape) -> None:
+        check_depth(as_window(self.layers), shape)
+
+    def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class ProgressiveMasking(Carve):
+    """CARVE's answer at each of several p, the odds of those answers' first tokens, and each layer's map."""
+
+    shares: tuple[float, ...] = ()
+
+    def __call__(self, question: Question) -> Plan[Answer]:
+        plain = yield from watch_every_layer(question)
+        answer = yield from super().__call__(question)
+        assert answer.focus is not None
+        image = question.image
+        masks = [replace(answer.focus, p=p).mask(image.size) for p in self.shares]
+        inputs = [[image] * self.with_original + [magnify(image, mask, self.keep_aspect)] for mask in masks]
+        answers = yield [question.ask(*images) for images in inputs]
+        candidates = tuple(dict.fromkeys(result.token_ids[0] for result in answers))
+        tracked = yield [question.ask(*images, steps=1, track=candidates) for images in inputs]
+        masked = [
+            {
+                "p": p,
+                "mask_ratio": 1 - float(mask.mean()),
+                "answer": result.text,
+                "candidate": candidates.index(result.token_ids[0]),
+                "log_probs": odds.log_probs[0].tolist(),
+            }
+            for p, mask, result, odds in zip(self.shares, masks, answers, tracked, strict=True)
+        ]
+        maps = [pack(layer) for layer in plain.attention[-1]]
+        return replace(answer, extra={"masked": masked, "maps": maps, "window": plain.window})

@@ -26,15 +26,15 @@ def label(cells: list[Config], overridden: Collection[str]) -> list[Config]:
         flat = [flatten({**cell, "changed": None, "predictions": None}) for cell in group]
         keys = [key for key in dict.fromkeys(k for f in flat for k in f) if len({repr(f.get(key)) for f in flat}) > 1]
         chosen = [key for key in keys if key.removesuffix(".name") in overridden]
-        if len({_variant(settings, chosen) for settings in flat}) < len({repr(settings) for settings in flat}):
+        if len({variant(settings, chosen) for settings in flat}) < len({repr(settings) for settings in flat}):
             chosen = keys
         for cell, settings in zip(group, flat, strict=True):
             sampled = ["decoding.name"] if "decoding.name" in settings else []
-            cell["label"] = [model, method, _variant(settings, [*dict.fromkeys(sampled + chosen)]), protocol, dataset]
+            cell["label"] = [model, method, variant(settings, [*dict.fromkeys(sampled + chosen)]), protocol, dataset]
     return cells
 
 
-def _variant(settings: dict[str, Any], keys: list[str]) -> str:
+def variant(settings: dict[str, Any], keys: list[str]) -> str:
     shown = [key for key in keys if key in settings and (key, settings[key]) != ("decoding.name", "greedy")]
     return " ".join(f"{key.removeprefix('method.').removesuffix('.name')}={_text(settings[key])}" for key in shown)
 

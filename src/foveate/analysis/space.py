@@ -1,0 +1,49 @@
+"""The settings that `foveate tune` tries."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from foveate.errors import InputError, check
+from foveate.methods.base import as_window
+from foveate.sweep.compose import MAX_CELLS
+from foveate.sweep.settings import Config
+
+BUILT_IN = ("layers", "alpha", "beta", "lam", "p", "k")  # each is searched for the methods that have it
+WINDOWS = 4
+STRENGTHS = (1 / 3, 2 / 3, 1, 4 / 3)  # of the default
+
+
+def candidates(config: Config, depth: int) -> list[Config]:
+    """The values of the searched settings: the defaults, then every other combination."""
+    method, axes = config["method"], {}
+    check(isinstance(config["search"], dict), "search", config["search"], "settings with their lists of values")
+    for key, values in config["search"].items():
+        if values is None:
+            continue
+        if key in method and key not in ("name", "_target_"):
+            axes[key] = _values(key, values, method[key], depth)
+        elif key not in BUILT_IN or f"search.{key}" in config["changed"]:
+            raise InputError(f"search.{key}: method {method['name']} has no such setting")
+    if math.prod(map(len, axes.values())) > MAX_CELLS:
+        raise InputError(f"the search is larger than the limit of {MAX_CELLS} cells")
+    tried = [{key: method[key] for key in axes}]
+    for values in itertools.product(*axes.values()):
+        if (settings := dict(zip(axes, values, strict=True))) not in tried:
+            tried.append(settings)
+    if len(tried) == 1:
+        raise InputError(f"there is nothing to search for method {method['name']}: add +search.KEY=[...]")
+    return tried
+
+
+def _values(key: str, values: Any, default: Any, depth: int) -> list[Any]:
+    if (key, values) == ("alpha", "auto"):
+        return [default if factor == 1 else float(f"{default * factor:.3g}") for factor in STRENGTHS]
+    if (key, values) == ("layers", "auto"):
+        first, last = as_window(default)
+        starts = np.linspace(0, depth - 1 - (last - first), WINDOWS).round().astype(int).tolist()
+        return [default, *([start, start + last - first] for start in starts if start != first)]
+    check(values != [], f"search.{key}", values, "at least one value, or null")
+    return values if isinstance(values, list) else [values]

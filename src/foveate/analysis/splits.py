@@ -1,0 +1,59 @@
+"""A benchmark's images in two parts: one to search on, and one held out."""
+
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import NDArray
+
+from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
+from foveate.errors import InputError
+from foveate.sweep.building import build
+from foveate.sweep.settings import Config
+
+
+def part_of(config: Config, held_out: bool) -> Config:
+    """The settings that put a cell on one part. `limit` and `subset` choose the samples before they are split."""
+    dataset = {
+        "name": f"{config['dataset']['name']} ({'held out' if held_out else 'search'})",
+        "_target_": f"{__name__}.Part",
+        "whole": config["dataset"],
+        "held_out": held_out,
+        "share": config["held_out"],
+        **{key: config[key] for key in ("limit", "subset", "seed")},
+    }
+    return config | {"dataset": dataset, "limit": None, "subset": None}
+
+
+class Part(Benchmark):
+    def __init__(
+        self, whole: Config, held_out: bool, share: float, limit: int | None, subset: int | None, seed: int
+    ) -> None:
+        self._whole: Benchmark = build(whole)
+        self._held_out, self._share, self._limit, self._subset, self._seed = held_out, share, limit, subset, seed
+
+    def samples(self) -> list[Sample]:
+        chosen = select(self._whole.samples(), self._limit, self._subset, self._seed)
+        samples = [sample for sample in chosen if sample.answers]
+        names = {sample.image: f"held out/{sample.id}" for sample in reversed(samples)}  # drawn apart from `subset`
+        if len(names) < 2:
+            raise InputError(f"tuning needs at least 2 images with answers, not {len(names)}")
+        count = min(max(1, round(self._share * len(names))), len(names) - 1)
+        held_out = draw(names.values(), count, self._seed)
+        return [sample for sample in samples if (names[sample.image] in held_out) == self._held_out]
+
+    def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
+        return self._whole.judge(samples, predictions, scorer)
+
+    def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        return self._whole.metrics(totals)
+
+    def missing(self) -> list[str]:
+        return self._whole.missing()
+
+    def prepare(self) -> None:
+        self._whole.prepare()
+
+    def check(self) -> None:
+        self._whole.check()
+
+    def fetch_images(self, samples: Sequence[Sample]) -> None:
+        self._whole.fetch_images(samples)
