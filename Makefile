@@ -16,7 +16,7 @@ demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check

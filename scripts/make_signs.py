@@ -1,4 +1,4 @@
-"""Small-sign scenes: a word on a sign that covers about 0.2% of a photo. Writes images and `signs.jsonl`.
+"""Small-sign scenes: a word on a sign that covers about 0.15% of a photo. Writes images and `signs.jsonl`.
 
     python scripts/make_signs.py FOLDER PHOTO... [--count N] [--seed S]
 
@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 WORDS = """EXIT OPEN SALE TAXI HOTEL PIZZA BANK CAFE STOP SLOW PARK BOOKS MUSEUM BAKERY DANGER CLOSED TICKETS POLICE
 SCHOOL MARKET RIVER BEACH GARDEN BRIDGE STATION LIBRARY CINEMA OFFICE HARBOR PHARMACY WATER MUSIC""".split()  # noqa: SIM905
-SIDE, LETTER_HEIGHT, MARGIN = 1536, 18, 10  # pixels
+SIDE, LETTER_HEIGHT, MARGIN = 1536, 14, 10  # pixels
 
 
 def scene(photo: Image.Image, word: str, rng: random.Random) -> Image.Image:

@@ -1,10 +1,16 @@
-"""Random-weight models of the real classes, at toy or full size. Nothing is downloaded."""
+"""Random-weight models of the real classes, at toy or full size, and inputs for them. Nothing is downloaded."""
 
+import os
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers as hf
+from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from foveate.methods.statistics import Statistics
 
 # The tokenizer learns these words, so that prompts are about as long as with the real ones.
 WORDS = """A chat between a curious user and an artificial intelligence assistant. The assistant gives helpful,
@@ -83,6 +89,21 @@ def build(
         # A toy's answers should end, each at its own length. At full size they run to their limit.
         network.lm_head.weight[tokenizer.eos_token_id] *= 1.2 if toy else 0.0
     return network, processor
+
+
+def picture(seed: int, size: tuple[int, int] = (120, 90)) -> Image.Image:
+    """Smooth random colours."""
+    coarse = np.random.default_rng(seed).integers(256, size=(6, 8, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def write_statistics(path: Path, layers: int = 4, heads: int = 4, level: float = 0.004, **provenance: Any) -> str:
+    """Made-up statistics, with some ratios low enough to give negative gains."""
+    rng = np.random.default_rng(0)
+    hallucinated = rng.uniform(0.5, 1.5, (layers, heads)) * level
+    real = hallucinated * rng.uniform(0.7, 3, (layers, heads))
+    Statistics(real, hallucinated, real / hallucinated, real.sum(1), hallucinated.sum(1), provenance).write(path)
+    return str(path)
 
 
 def _tokenizer(family: str) -> Any:
@@ -174,3 +195,34 @@ def _smolvlm(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
         pad_token_id=None,
     )
     return config, processor
+
+
+def save_tools(folder: Path) -> dict[str, Path]:
+    """Toy CLIP, SAM and YOLO checkpoints, by the name of the setting that takes each."""
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+    from ultralytics import YOLO
+
+    torch.manual_seed(0)
+    tokenizer = _tokenizer("llava")
+    tokenizer.model_max_length = 77
+    small = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = small | {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 2}
+    clip = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=small))
+    for part in (clip, tokenizer, hf.CLIPImageProcessor()):
+        part.save_pretrained(folder / "clip")
+
+    vision = small | {"output_channels": 32, "num_pos_feats": 16, "global_attn_indexes": []}
+    decoder = {"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2}
+    sam = hf.SamModel(
+        hf.SamConfig(vision_config=vision, prompt_encoder_config={"hidden_size": 32}, mask_decoder_config=decoder)
+    )
+    yolo = YOLO("yolov8n.yaml")
+    with torch.no_grad():  # make both sure of themselves, or they would offer no box
+        for name, weight in sam.named_parameters():
+            weight.normal_(std=0.02 if "vision_encoder" in name and weight.ndim > 1 else 0.5)
+        sam.mask_decoder.iou_prediction_head.proj_out.bias += 100
+        yolo.model.model[-1].cv3[-1][-1].bias[0] = 0
+    for part in (sam, hf.SamImageProcessor()):
+        part.save_pretrained(folder / "sam")
+    yolo.save(folder / "yolo.pt")
+    return {"clip": folder / "clip", "sam": folder / "sam", "yolo": folder / "yolo.pt"}

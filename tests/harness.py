@@ -4,14 +4,13 @@ import functools
 from collections import Counter
 from contextlib import contextmanager
 
-import numpy as np
 import random_models
-from PIL import Image
 
 from foveate.engine.driver import Engine, Scene
 from foveate.methods.base import Question
-from foveate.methods.statistics import Statistics
 from foveate.models.loading import adapt
+
+picture, write_statistics = random_models.picture, random_models.write_statistics
 
 FAMILIES = ("llava", "qwen", "janus", "smolvlm")
 
@@ -19,12 +18,6 @@ FAMILIES = ("llava", "qwen", "janus", "smolvlm")
 @functools.cache
 def toy(family, size="toy"):
     return adapt(*random_models.build(family, size))
-
-
-def picture(seed, size=(120, 90)):
-    """Smooth random colours."""
-    coarse = np.random.default_rng(seed).integers(256, size=(6, 8, 3), dtype=np.uint8)
-    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
 
 
 def question(image, text="What is there?", tokens=10, **settings):
@@ -76,12 +69,3 @@ def counting(model):
         yield counts
     finally:
         del model.encode, model.decode
-
-
-def write_statistics(path, layers=4, heads=4, level=0.004, **provenance):
-    """Made-up statistics, with some ratios low enough to give negative gains."""
-    rng = np.random.default_rng(0)
-    hallucinated = rng.uniform(0.5, 1.5, (layers, heads)) * level
-    real = hallucinated * rng.uniform(0.7, 3, (layers, heads))
-    Statistics(real, hallucinated, real / hallucinated, real.sum(1), hallucinated.sum(1), provenance).write(path)
-    return str(path)

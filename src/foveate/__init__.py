@@ -1,1 +1,39 @@
-"""An exact, fast harness for training-free vision-language methods."""
+"""An exact, fast harness for training-free vision-language methods. docs/python.md describes these names."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from foveate.api.reply import Reply
+    from foveate.api.vlm import Vlm, load, wrap
+    from foveate.engine.passes import Call, Keys, Pass, Plan, Result
+    from foveate.errors import InputError
+    from foveate.methods.base import Answer, AttentionSteering, Method, Question, Steering
+
+__all__ = [
+    "Answer",
+    "AttentionSteering",
+    "Call",
+    "InputError",
+    "Keys",
+    "Method",
+    "Pass",
+    "Plan",
+    "Question",
+    "Reply",
+    "Result",
+    "Steering",
+    "Vlm",
+    "load",
+    "wrap",
+]
+_HOMES = ("errors", "engine.passes", "methods.base", "api.reply", "api.vlm")  # lightest first
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts at once."""
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := importlib.import_module(f"foveate.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'foveate' has no attribute {name!r}")

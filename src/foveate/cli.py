@@ -60,7 +60,7 @@ def _dispatch(argv: list[str]) -> bool:
         compose.run_hydra(command, [compose.for_hydra(argument) for argument in arguments], _nothing)
         return True
     options = _parser(command, compose.CONF).parse_intermixed_args(arguments)
-    sys.path[:0] = [str(Path.cwd()), str((options.config_dir or Path()).resolve())]  # where users' classes are found
+    sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
 
     overrides = [*options.overrides, *["dry_run=true"] * options.dry_run]
     swept = [] if options.multirun or command != "run" else [text for text in overrides if compose.is_sweep(text)]

@@ -5,12 +5,20 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from foveate.errors import InputError
+from foveate.files import replacing
+from foveate.images import ImageFile, load_image
 from foveate.models.checkpoint import locate
 from foveate.report.inputs import Sweep
 from foveate.report.write import write_report
 from foveate.sweep import execute
 from foveate.sweep.building import build
 from foveate.sweep.execute import Run
+from foveate.sweep.identity import digest
 from foveate.sweep.plan import build_methods
 from foveate.sweep.preview import preview
 
@@ -24,21 +32,21 @@ def run(options: Namespace) -> bool:
 
 
 def calibrate(options: Namespace) -> bool:
-    from foveate.analysis.calibration import calibrate
+    from foveate.analysis.calibration import calibrate, cells
 
-    return _unless_dry(_run(options), calibrate)
+    return _unless_dry(_run(options), calibrate, cells)
 
 
 def analyze(options: Namespace) -> bool:
-    from foveate.analysis.analyze import analyze
+    from foveate.analysis.analyze import analyze, cells
 
-    return _unless_dry(_run(options), analyze)
+    return _unless_dry(_run(options), analyze, cells)
 
 
 def tune(options: Namespace) -> bool:
-    from foveate.analysis.tuning import tune
+    from foveate.analysis.tuning import cells, tune
 
-    return _unless_dry(_run(options), tune)
+    return _unless_dry(_run(options), tune, cells)
 
 
 def score(options: Namespace) -> bool:
@@ -53,6 +61,32 @@ def report(options: Namespace) -> bool:
     output = asked.output.resolve()
     with execute.restored(output, asked.settings["logger"]) as sweep:
         return _report(sweep, output)
+
+
+def ask(options: Namespace) -> bool:
+    from foveate.api.vlm import Vlm
+
+    if len(options.configs) != 1 or options.dry_run:
+        raise InputError("`foveate ask` takes one setting of one method, and has no dry run")
+    (config,) = options.configs
+    image = load_image(ImageFile(options.image))
+    vlm = Vlm.from_config(config)
+    plain = config | {"method": {"name": "baseline", "_target_": "foveate.methods.baseline.Baseline"}, "steer": None}
+    configs = {"baseline": plain, config["label"][1]: config}
+    replies = dict(zip(configs, vlm.compare(image, options.question, list(configs.values())), strict=True))
+
+    table = Table(*(Column(Text(name)) for name in replies), box=None, pad_edge=False, padding=(0, 2))
+    table.add_row(*(Text(reply.text) for reply in replies.values()))
+    Console().print(table)
+    for name, reply in replies.items():
+        if reply.inactive:
+            print(f"{name} could not act: {reply.inactive}")
+    caption = "\n".join([options.question, *(f"{name}: {reply.text}" for name, reply in replies.items())])
+    path = Path(config["output"], f"{options.image.stem}-{config['label'][1]}-{digest([caption, config])[:6]}.png")
+    with replacing(path) as scratch:
+        replies[config["label"][1]].picture(caption).save(scratch)
+    print(f"picture: {path}")
+    return True
 
 
 def prepare(options: Namespace) -> bool:
@@ -77,9 +111,10 @@ def _run(options: Namespace) -> Run:
     return Run(options.configs, options.command_line, arguments)
 
 
-def _unless_dry(asked: Run, action: Callable[[Run], bool]) -> bool:
+def _unless_dry(asked: Run, action: Callable[[Run], bool], cells: Callable[[Run], list] | None = None) -> bool:
     if asked.settings["dry_run"]:
-        return preview(asked.configs)
+        configs = cells(asked) if cells else asked.configs
+        return not configs or preview(configs)
     _check_logger(asked)
     return action(asked)
 
@@ -93,4 +128,6 @@ def _check_logger(asked: Run) -> None:
 
 def _report(sweep: Sweep, output: Path) -> bool:
     write_report(sweep, output)
+    pictures = ", and pictures/" * any(output.glob("pictures/*.png"))
+    print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, samples.jsonl{pictures}")
     return execute.explain(sweep)

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("FOVEATE_CACHE") or platformdirs.user_cache_dir("foveate"))
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "foveate")
+    return Path(os.environ.get("FOVEATE_CACHE") or default).expanduser()
 
 
 @contextmanager

@@ -4,11 +4,11 @@ from collections import OrderedDict
 from collections.abc import Collection
 from typing import NamedTuple
 
-import psutil
 import torch
 from torch import Tensor
 
 from foveate.models.base import Model
+from foveate.models.cpu import free_host_bytes
 
 
 class Budget(NamedTuple):
@@ -22,7 +22,7 @@ class Budget(NamedTuple):
             spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             free = torch.cuda.mem_get_info(device)[0] + spare
         else:
-            free = psutil.virtual_memory().available // 2  # the host's own work needs memory too
+            free = free_host_bytes() // 2  # the host's own work needs memory too
         return cls(int(0.55 * free / workers), int(0.3 * free / workers))
 
 
@@ -95,6 +95,6 @@ class Cache:
         self._tensors.clear()
         self.budget_bytes, self.used_bytes = self.budget_bytes // 2, 0
 
-    def forget(self, images: Collection[int]) -> None:
+    def forget(self, images: Collection[str]) -> None:
         for key in [key for key in self._tensors if key[0] in images]:
             self.used_bytes -= self._tensors.pop(key).nbytes

@@ -97,5 +97,5 @@ def prefix_length(prompt: Prompt) -> int:
     return min(prompt.spans[0].stop, len(prompt.ids) - 1) if prompt.views else 0
 
 
-def prefix_key(prompt: Prompt) -> tuple[int, bytes]:
+def prefix_key(prompt: Prompt) -> tuple[str, bytes]:
     return prompt.views[0].key, prompt.ids[: prefix_length(prompt)].tobytes()

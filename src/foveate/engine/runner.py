@@ -53,7 +53,7 @@ class Runner:
             row.cached += count
             row.generation.seconds += seconds_per_token * count
 
-    def _start(self, new: Sequence[tuple[int, Row]], users: Sequence[Generation]) -> dict[int, Tensor]:
+    def _start(self, new: Sequence[tuple[int, Row]], users: Sequence[Generation]) -> dict[str, Tensor]:
         """Put each new row's prefix into its slot. Returns the features of the images that are still to be read."""
         prompts = {prefix_key(row.prompt): row.prompt for _, row in new}
         prefixes = {key: kv for key in prompts if (kv := self.cache.get(key)) is not None}
@@ -85,7 +85,7 @@ class Runner:
         batches = [[view] for view in views] if self.model.device.type == "cpu" else [views]
         return [features.clone() for batch in batches for features in self.model.encode(batch)]
 
-    def _read_prefixes(self, prompts: Sequence[Prompt], features: dict[int, Tensor]) -> list[Tensor]:
+    def _read_prefixes(self, prompts: Sequence[Prompt], features: dict[str, Tensor]) -> list[Tensor]:
         """[layer, key or value, kv head, token, dim] for each prompt."""
         lengths = [prefix_length(prompt) for prompt in prompts]
         prefixes = [self.slots.empty(1, length)[:, :, 0] for length in lengths]

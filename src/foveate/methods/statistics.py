@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.download import fetch
 from foveate.errors import InputError, describe
 from foveate.files import cache_dir, replacing
 from foveate.models.checkpoint import Shape
@@ -84,6 +83,8 @@ def missing_statistics(name: str) -> list[str]:
 
 def fetch_statistics(name: str) -> None:
     if missing_statistics(name):
+        from foveate.download import fetch  # a GPU host need not have its libraries
+
         fetch(PUBLISHED[name].url, _path(name), PUBLISHED[name].sha256)
 
 
@@ -106,6 +107,8 @@ def read_statistics(name: str) -> Statistics:
 
 
 def _path(name: str) -> Path:
+    if name == "demo":  # SmolVLM-256M's, from far too few mentions for anything else
+        return Path(__file__).parents[1] / "benchmarks/demo_data/smolvlm-256m.json"
     return cache_dir() / "adaiat" / f"{name}.pt" if name in PUBLISHED else Path(name).expanduser()
 
 

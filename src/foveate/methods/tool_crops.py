@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -102,7 +103,10 @@ class YoloCrop(ToolCrop):
     yolo: str  # a file, or the name of one of Ultralytics' releases
 
     def find(self, image: Image, wording: str, device: str) -> Box:
-        (found,) = _yolo(self._weights).predict(image, device=device, verbose=False)
+        import torch
+
+        # Given a device's name instead, Ultralytics would change CUDA_VISIBLE_DEVICES and the number of threads.
+        (found,) = _yolo(self._weights).predict(image, device=torch.device(device), verbose=False)
         return self.best(image, [tuple(box) for box in found.boxes.xyxy.int().tolist()], wording, device)
 
     @property
@@ -143,5 +147,6 @@ def _pipeline(task: str, path: str, device: str) -> Any:
 
 @lru_cache(maxsize=1)
 def _yolo(weights: Path) -> Any:
-    ultralytics = require("ultralytics", "yolo")
-    return ultralytics.YOLO(weights)
+    # Left to itself, Ultralytics sends usage statistics and installs packages.
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+    return require("ultralytics", "yolo").YOLO(weights)

@@ -1,5 +1,6 @@
 """The seam between the engine and a transformers model. A family overrides only what it does differently."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -16,7 +16,7 @@ from transformers import AttentionInterface
 
 from foveate.errors import InputError
 from foveate.models.checkpoint import Shape
-from foveate.models.onednn import FastLinear
+from foveate.models.cpu import FastLinear
 from foveate.models.style import Style
 from foveate.models.text import PromptTokenizer
 from foveate.records import Window
@@ -42,7 +42,7 @@ AttentionInterface.register("foveate", _attention)
 class View:
     """An image as the vision tower takes it."""
 
-    key: int  # equal for equal pixels
+    key: str  # equal for equal pixels
     pixels: Tensor
     grid: tuple[int, int]  # rows and columns of tokens
     window: Window
@@ -113,7 +113,7 @@ class Model:
         left, right = (place[0] + x * (place[2] - place[0]) / fitted.width for x in window[0::2])
         top, bottom = (place[1] + y * (place[3] - place[1]) / fitted.height for y in window[1::2])
         pixels = pixels.contiguous()
-        key = xxhash.xxh3_128_intdigest(pixels.numpy().data, seed=grid[0])
+        key = f"{grid}{hashlib.sha256(pixels.numpy().data).hexdigest()}"
         return View(key, pixels, grid, (left, top, right, bottom))
 
     def _fit(self, image: Image.Image, fit: str | None) -> tuple[Image.Image, Window]:

@@ -16,7 +16,7 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -52,7 +52,7 @@ def for_hydra(override: str) -> str:
 
 def is_sweep(override: str) -> bool:
     with _one_line_errors():
-        return OverridesParser.create().parse_override(override).is_sweep_override()
+        return OverridesParser.create().parse_overrides([override])[0].is_sweep_override()
 
 
 def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
@@ -71,7 +71,8 @@ class _Composer:
 
     def __init__(self, search_path: list[str]) -> None:
         self._search_path = search_path
-        self._parse = functools.cache(OverridesParser.create(GlobalHydra.instance().config_loader()).parse_override)
+        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+        self._parse = functools.cache(lambda text: parser.parse_overrides([text])[0])
         self._presets = functools.cache(self._compose)
         self.used: set[str] = set()
         self.unknown: dict[str, list[str]] = {}
@@ -90,14 +91,18 @@ class _Composer:
     def experiment_lines(self, command: str, given: dict[str, list[str]]) -> list[dict[str, list[str]]]:
         if "experiment" not in given and command not in ("analyze", "tune"):
             return [{}]
-        if len(choice := given.get("experiment", [])) > 1:
-            raise InputError("run one experiment at a time")
-        preset, _ = self._presets(command, tuple(choice))
+        choices = [given.get(group, []) for group in ("experiment", "analysis")]
+        if any(len(choice) > 1 for choice in choices):
+            raise InputError("run one experiment or analysis at a time")
+        preset, _ = self._presets(command, tuple(itertools.chain(*choices)))
         grid, lines = _plain(preset.grid), _plain(preset.cells) or [{}]
         return [dict(self.axis(f"{key}={value}") for key, value in (grid | line).items()) for line in lines]
 
     def cell(self, command: str, overrides: Sequence[str]) -> Config:
-        parsed = [self._parse(text) for text in overrides]
+        parsed = [self._parse(text) for text in overrides if not re.fullmatch("method@steer=(null|none)", text)]
+        for override in parsed:
+            if _is_group(override) and not override.is_delete() and not isinstance(override.value(), str):
+                raise InputError(f"{override.input_line}: expected the name of a {override.key_or_group}")
         preset, defaults = self._presets(command, tuple(sorted(str(o.input_line) for o in parsed if not _is_value(o))))
         self.used.update(o.key_or_group for o in parsed if not _is_value(o))
         config, keys = copy.deepcopy(preset), []
@@ -131,9 +136,12 @@ class _Composer:
         return config, flatten(_plain(config))
 
 
+def _is_group(override: Override) -> bool:
+    return override.key_or_group in GROUPS
+
+
 def _is_value(override: Override) -> bool:
-    key = override.key_or_group
-    structural = key in GROUPS or override.package or re.match("hydra[./]", key)
+    structural = _is_group(override) or re.search(r"^hydra\.|/", override.key_or_group)
     return override.type is OverrideType.CHANGE and not structural
 
 
@@ -150,6 +158,8 @@ def _plain(node: Any) -> Any:
 def _hydra(config_dir: Path | None) -> Iterator[_Composer]:
     if config_dir is not None and not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder")
+    if config_dir is not None and str(config_dir.resolve()) not in sys.path:
+        sys.path.append(str(config_dir.resolve()))
     search_path = [f"hydra.searchpath=['file://{config_dir.resolve()}']"] if config_dir else []
     outer = GlobalHydra.instance().hydra  # a program that calls foveate may be a Hydra app itself
     GlobalHydra.instance().clear()
@@ -168,5 +178,9 @@ def _one_line_errors() -> Iterator[None]:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         raise InputError(f"unknown {group or 'config'} {name!r}; there are {', '.join(error.options or [])}") from error
     except (HydraException, OmegaConfBaseException) as error:
-        where = getattr(error, "override", None) or getattr(error, "full_key", None)
+        if isinstance(error, OverrideParseException):
+            raise InputError(
+                f"cannot read {error.override}: write key=value, and quote odd text as key=\"'text'\""
+            ) from error
+        where = getattr(error, "full_key", None)
         raise InputError(f"{where}: " * bool(where) + str(error).strip().splitlines()[0]) from error

@@ -9,10 +9,11 @@ from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from foveate.errors import InputError
 from foveate.files import replacing
+from foveate.models.checkpoint import Checkpoint
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.sweep import cluster
 from foveate.sweep.collect import collect, collect_files
@@ -22,6 +23,9 @@ from foveate.sweep.plan import Cell, Planner, Shard
 from foveate.sweep.processes import Seat, progress_bar, work_here, work_in_processes
 from foveate.sweep.settings import Config
 from foveate.sweep.store import Store
+
+if TYPE_CHECKING:
+    from foveate.models.base import Model
 
 LIBRARIES = ("foveate", "torch", "transformers", "numpy", "pillow", "nltk")
 MAX_REASONS = 10
@@ -52,14 +56,7 @@ def execute(run: Run) -> Sweep | None:
     failures: Failures | None = {}
     if cluster.under_torchrun() and (failures := cluster.work_as_rank(run.configs)) is None:
         return None
-    cells = Planner(download=True).plan(run.configs)
-    problems = list(dict.fromkeys(cell.error for cell in cells if cell.error))
-    if all(cell.error for cell in cells):
-        raise InputError("; ".join(problems))
-    for problem in problems:
-        names = [" ".join(filter(None, cell.label)) for cell in cells if cell.error == problem]
-        log.error("%s, so %s will not run", problem, names[0] if len(names) == 1 else f"{len(names)} cells")
-
+    cells = _announced(Planner(download=True).plan(run.configs))
     store = Store(Path(run.settings["store"]))
     saved = {"keys": [cell.key for cell in cells], "errors": [cell.error for cell in cells]}
     _save(run, saved | {"failures": {}})
@@ -68,6 +65,27 @@ def execute(run: Run) -> Sweep | None:
     if failures:
         _save(run, saved | {"failures": failures})
     return _sweep(run, collect(cells, store, failures or {}))
+
+
+def execute_loaded(run: Run, model: "Model", checkpoint: Checkpoint) -> Sweep:
+    """The same on a model that the caller holds, writing nothing but the store."""
+    cells = _announced(Planner(download=True, checkpoint=checkpoint).plan(run.configs))
+    store = Store(Path(run.settings["store"]))
+    todo = pending(cells, store)
+    with progress_bar(len(todo)) as bar:
+        failures = work_here(todo, untimed(cells, store), bar.update, Seat(), model)
+    return _sweep(run, collect(cells, store, failures))
+
+
+def _announced(cells: list[Cell]) -> list[Cell]:
+    """Say at once which cells cannot run. If that is all of them, stop."""
+    problems = list(dict.fromkeys(cell.error for cell in cells if cell.error))
+    if all(cell.error for cell in cells):
+        raise InputError("; ".join(problems))
+    for problem in problems:
+        names = [" ".join(filter(None, cell.label)) for cell in cells if cell.error == problem]
+        log.error("%s, so %s will not run", problem, names[0] if len(names) == 1 else f"{len(names)} cells")
+    return cells
 
 
 def _generate(run: Run, cells: Sequence[Cell], store: Store) -> Failures:
@@ -125,7 +143,7 @@ def explain(sweep: Sweep) -> bool:
 
 
 def _save(run: Run, state: dict[str, Any]) -> None:
-    place = {"folder": str(Path.cwd()), "python_path": sys.path[:2]}
+    place = {"folder": str(Path.cwd()), "python_path": sys.path}
     contents = {"command": run.command, "versions": _versions(), **place, **state, "configs": run.configs}
     try:
         with replacing(run.output / "run.json") as scratch:

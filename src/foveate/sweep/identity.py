@@ -3,9 +3,9 @@
 import ast
 import dataclasses
 import hashlib
-import inspect
 import json
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,12 @@ def source_digest(cls: type) -> str | None:
     for base in cls.__mro__:
         if base.__module__ in VERSIONED or base.__module__.partition(".")[0] in sys.stdlib_module_names:
             continue
-        file = Path(inspect.getfile(base))
+        if not (name := getattr(sys.modules[base.__module__], "__file__", None)):
+            return uuid.uuid4().hex  # typed into a notebook: its code cannot be read, so its results are never reused
+        file = Path(name)
+        if base.__module__ == "__main__":
+            _gather(file.stem, file.parent, file.stem, sources)
+            continue
         root = file.parents[base.__module__.count(".") + (file.name == "__init__.py")]
         _gather(base.__module__, root, base.__module__.partition(".")[0], sources)
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest() if sources else None

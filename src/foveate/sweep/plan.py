@@ -116,12 +116,11 @@ class Planner:
         methods = [method for method in (cell.method, cell.steer) if method]
         checkpoint = self._checkpoint or self._once(path := str(model["path"]), lambda: locate(path, self._download))
         shape = checkpoint.shape if checkpoint else Shape(model["type"], model["depth"], model["heads"])
-        if shape.model_type != model["type"]:
-            raise InputError(f"model.path holds a {shape.model_type} model, but {model['name']} is {model['type']}")
+        check_family(model, shape)
         cell.downloads += [] if checkpoint else [model["path"]]
         for method in methods:
             if self._download:
-                self._once(("prepare", type(method), method.missing()), method.prepare)
+                self._once(("prepare", method.missing() or method), method.prepare)
             cell.downloads += (missing := method.missing())
             if not missing:
                 method.check(shape)
@@ -150,6 +149,8 @@ class Planner:
 
     def _name_samples(self, cell: Cell) -> tuple[list[Item], list[tuple[Sample, str]]]:
         mine = [sample for sample in cell.samples if self._owns(sample.image)]
+        if self._download:
+            cell.benchmark.fetch_images(mine)
         unread = list(dict.fromkeys(sample.image for sample in mine if sample.image not in self._digests))
         with ThreadPoolExecutor(4) as pool:
             self._digests.update(zip(unread, pool.map(_digest_or_error, unread), strict=True))
@@ -178,10 +179,14 @@ class Planner:
         return self._order.setdefault(image, len(self._order)) % self._shard.of == self._shard.number
 
 
-def build_methods(config: Config) -> tuple[Method, Steering | None]:
-    method, steer = (_build_method(config, group) if config[group] else None for group in ("method", "steer"))
-    if method is None:
-        raise InputError("choose a method; `method=baseline` is the model as it is")
+def check_family(model: Config, shape: Shape) -> None:
+    if shape.model_type != model["type"]:
+        raise InputError(f"model.path holds a {shape.model_type} model, but {model['name']} is {model['type']}")
+
+
+def build_methods(config: Config, method: Method | None = None) -> tuple[Method, Steering | None]:
+    method = method or _build_method(config, "method")
+    steer = _build_method(config, "steer") if config["steer"] else None
     if steer is not None and not isinstance(steer, Steering):
         raise InputError(f"steer={config['steer']['name']} is not a steering method")
     if steer is not None and isinstance(method, Steering):

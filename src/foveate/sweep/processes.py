@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Advance = Callable[[int], object]  # told how many samples have just ended
 
+tqdm.set_lock(threading.RLock())  # its default is a named semaphore, which a killed worker would leave behind
+
 
 class Seat(NamedTuple):
     """A worker's place among those of its machine."""

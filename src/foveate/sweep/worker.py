@@ -17,11 +17,13 @@ from foveate.errors import InputError, describe
 from foveate.images import load_image
 from foveate.methods.base import Answer
 from foveate.models.base import Model
+from foveate.models.checkpoint import Checkpoint
 from foveate.models.loading import load
 from foveate.records import Record
 from foveate.sweep.building import find_class
 from foveate.sweep.pending import Failures, Todo
 from foveate.sweep.plan import Cell, Item, image_digest
+from foveate.sweep.settings import Config
 from foveate.sweep.store import Store, encode
 
 
@@ -35,7 +37,7 @@ class Worker:
     model: Model | None = None  # if the caller has loaded it
 
     def run(self, todo: Sequence[Todo], to_time: Sequence[Cell] = ()) -> Failures:
-        if self.device.startswith("cuda"):
+        if self.device.startswith("cuda") and not self.model:
             if not torch.cuda.is_available():
                 raise InputError(
                     "torch cannot use the GPU: install a CUDA build that suits the driver, or set device=cpu"
@@ -57,10 +59,8 @@ class Worker:
         return failures
 
     def _run_model(self, example: Cell, todo: list[Todo], to_time: list[Cell], failures: Failures) -> None:
-        family = example.config["model"].get("family")
         try:
-            folder, dtype = example.checkpoint.folder, example.config["dtype"]
-            model = self.model or load(folder, dtype, self.device, family and find_class(family))
+            model = self.model or load_model(example.config, example.checkpoint, self.device)
         except Exception as error:  # the other models go on
             reason = f"cannot load {example.label.model}: {describe(error)}"
             failures |= {cell.key: reason for cell in (*(job.cell for job in todo), *to_time)}
@@ -96,6 +96,11 @@ class Worker:
         hardware = torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else "cpu"
         record = Record("", seconds=fmean(outcome.seconds for outcome in outcomes[1:]), extra={"hardware": hardware})
         self.store.append([(cell.key, encode(cell.latency_key, record))])
+
+
+def load_model(config: Config, checkpoint: Checkpoint, device: str) -> Model:
+    family = config["model"].get("family")
+    return load(checkpoint.folder, config["dtype"], device, family and find_class(family))
 
 
 def _scene(jobs: Sequence[Todo]) -> Scene:

@@ -1,3 +1,3 @@
 name: demo
 _target_: foveate.benchmarks.demo.Demo
-part: signs # or captions
+part: signs

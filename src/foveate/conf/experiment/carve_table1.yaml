@@ -7,4 +7,4 @@ grid:
   protocol: carve
 cells:
   - {method: baseline}
-  - {method: carve_released, method.layers: "[20,25]", method.steps: "start,end,full"}
+  - {method: carve_released, method.steps: "start,end,full"}

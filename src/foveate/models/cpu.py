@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeGuard
 
-import psutil
 import torch
 from torch import Tensor, nn
 
@@ -18,21 +17,28 @@ MIN_WEIGHTS = 2**16  # below this, the call costs more than the product
 MAX_ROWS_TO_PACK = 256  # oneDNN packs the weights in every call, which shows only beside a short product
 
 
+def free_host_bytes() -> int:
+    import psutil  # a GPU host need not have it
+
+    return psutil.virtual_memory().available
+
+
 class FastLinear:
     def __init__(self, network: nn.Module) -> None:
         self.enabled = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
         self._network = network
-        self._packed: dict[nn.Linear, tuple[tuple[int, int], Tensor]] = {}
+        self._packed: dict[nn.Linear, Tensor] = {}
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         layers = [layer for layer in self._network.modules() if self.enabled and _suits(layer)]
-        room = psutil.virtual_memory().available > 4 * sum(layer.weight.nbytes for layer in layers)
+        room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
         for layer in layers:
             vars(layer)["forward"] = partial(self._forward, layer, room)
         try:
             yield
         finally:
+            self._packed.clear()  # the owner may train the model before the next call
             for layer in layers:
                 del vars(layer)["forward"]
 
@@ -41,10 +47,9 @@ class FastLinear:
         if torch.is_grad_enabled():
             return nn.functional.linear(inputs, weight, layer.bias)
         if room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
-            stamp = (weight.data_ptr(), weight._version)  # the owner may train the model between two calls
-            if self._packed.get(layer, (None,))[0] != stamp:
-                self._packed[layer] = stamp, torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-            weight = self._packed[layer][1]
+            if layer not in self._packed:
+                self._packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+            weight = self._packed[layer]
         return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, layer.bias, "none", [], "")
 
 

@@ -1,0 +1,1 @@
+"""foveate from Python: the same presets, engine and scorers as the command line."""

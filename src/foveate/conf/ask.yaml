@@ -1,0 +1,7 @@
+defaults:
+  - run
+  - override method: carve
+  - _self_
+
+task: open # open asks for a word or phrase; caption sends the question as it stands, for a long answer
+name: ask

@@ -1,0 +1,3 @@
+defaults: [demo, _self_]
+name: demo_captions
+part: captions

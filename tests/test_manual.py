@@ -1,0 +1,114 @@
+"""The manual's worked examples, run as they stand, with toy checkpoints in place of the hub's."""
+
+import copy
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import random_models
+import torch
+from cli_runs import Output, stored
+from cli_runs import foveate as run_command
+from harness import counting
+
+import foveate
+from foveate.methods.pai import Pai
+from foveate.models import checkpoint
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```(?:{language})\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def project(here, checkpoints, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_snapshot", lambda name, _: checkpoints("llava" if "llava" in name else "smolvlm"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for block in blocks("extending.md", "python|yaml"):
+        name, _, text = block.removeprefix("# ").partition("\n")
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    Path("photos").mkdir()
+    for seed, name in enumerate(("photo.jpg", "other.jpg", "photos/one.jpg")):
+        random_models.picture(seed).save(name)
+    yield
+    for name in ("peek", "steering", "brevity", "squashed", "helper"):
+        sys.modules.pop(name, None)
+
+
+def test_the_commands_of_the_extending_page(project):
+    lines = [line for block in blocks("extending.md", "sh") for line in block.splitlines()]
+    for line in lines:
+        assert run_command(*shlex.split(line, comments=True)[1:], "max_new_tokens=4") == 0, line
+        if "baseline,peek" in line:
+            assert {row["method"] for row in Output().table} == {"baseline", "peek"}
+            assert "peek" in Path("outputs/run/report.html").read_text()
+        if "contrast" in line:
+            assert not any(sample.get("inactive") for sample in Output().samples)
+    assert len(lines) == 6
+    assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
+
+
+def test_editing_a_method_or_what_it_imports_generates_afresh(project):
+    source = Path("mine/peek.py").read_text()
+    edits = [("helper.py", ""), ("peek.py", source + "import helper\n"), ("helper.py", "x = 1"), ("unrelated.py", "")]
+    counts = []
+    for name, text in edits:
+        Path("mine", name).write_text(text)
+        assert run_command("run", "--config-dir", "mine", "method=peek", "limit=1", "max_new_tokens=2") == 0
+        counts.append(len(stored()))
+    assert counts == [1, 2, 3, 3]
+
+
+def test_the_python_page(project):
+    (example,) = blocks("python.md", "python")
+    exec(example, names := {})
+    reply = names["reply"]
+    assert reply.attention.shape == reply.mask.shape == (90, 120)
+    assert reply._repr_png_().startswith(b"\x89PNG")
+    assert [caption.attention.shape for caption in names["captions"]] == [(90, 120)] * 2
+    assert set(names["frame"].method) == {"baseline", "carve"}
+    assert not Path("store").exists()
+
+
+def test_ask_takes_any_question(project, capsys):
+    for question in ("What does the sign say?", "a=b, [c] ${x} 'd' <image> $x_1$ [/b]", "- why?"):
+        assert run_command("ask", "photo.jpg", question, "method=carve", "max_new_tokens=3") == 0
+        assert re.search(r"baseline +carve", capsys.readouterr().out)
+    assert len(list(Path("outputs/ask").glob("*.png"))) == 3
+    assert "absent.jpg" in run_command("ask", "absent.jpg", "Why?")
+
+
+def test_a_wrapped_model_is_left_as_it_was_found(project):
+    network, processor = random_models.build("llava", layers=32)
+    network.train().model.vision_tower.eval()
+    network.model.get_image_features(torch.zeros(1, 3, 336, 336))  # transformers adds hooks on any first use
+
+    def state():
+        modules = [(module.training, sorted(vars(module))) for module in network.modules()]
+        return modules, network.config.to_dict(), network.config.text_config._attn_implementation
+
+    before, weights = state(), copy.deepcopy(network.state_dict())
+    vlm = foveate.wrap(network, processor, "max_new_tokens=3")
+    with counting(vlm.model) as counts:
+        replies = vlm.ask(["photo.jpg", "photo.jpg"], ["Why?", "Why?"], Pai([2, 31], 0.5))
+    assert replies[0].token_ids == vlm.ask("photo.jpg", "Why?", "pai").token_ids
+    assert (counts["images"], counts["forwards"]) == (1, 1 + len(replies[0].token_ids))
+    assert vlm.ask("photo.jpg", "Why?", "vicrop_grad_att", base=32).refined.size != (120, 90)
+    assert set(vlm.evaluate("demo", [Pai([2, 31], 0.5), Pai([2, 31], 1)], "limit=1").variant) == {
+        "alpha=0.5",
+        "alpha=1",
+    }
+    for arguments, settings, message in [
+        (("absent.jpg", "Why?"), {}, "absent.jpg"),
+        (("photo.jpg", "Why?", "pai"), {"p": 1}, "no setting p"),
+    ]:
+        with pytest.raises(foveate.InputError, match=message):
+            vlm.ask(*arguments, **settings)
+    assert state() == before
+    assert all(weight.grad is None for weight in network.parameters())
+    assert all(torch.equal(weights[name], weight) for name, weight in network.state_dict().items())
