@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import random_models
+import transformers
 
 from foveate.focus import Focus
 from foveate.records import Record
@@ -70,6 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="times Table 1's 245,000 records")
     options = parser.parse_args()
+    transformers.logging.disable_progress_bar()
     print("| Command | Time | Peak memory |\n|---|--:|--:|")
     timed("`--help`", "--help")
     timed("`run --help`", "run", "--help")

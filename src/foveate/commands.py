@@ -14,7 +14,6 @@ from foveate.files import replacing
 from foveate.images import ImageFile, load_image
 from foveate.models.checkpoint import locate
 from foveate.report.inputs import Sweep
-from foveate.report.write import write_report
 from foveate.sweep import execute
 from foveate.sweep.building import build
 from foveate.sweep.execute import Run
@@ -127,6 +126,8 @@ def _check_logger(asked: Run) -> None:
 
 
 def _report(sweep: Sweep, output: Path) -> bool:
+    from foveate.report.write import write_report  # not before bad input has had its answer
+
     write_report(sweep, output)
     pictures = ", and pictures/" * any(output.glob("pictures/*.png"))
     print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, samples.jsonl{pictures}")

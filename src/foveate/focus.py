@@ -35,14 +35,19 @@ def enlarge_map(grid: NDArray, window: Window, size: Size, smooth: bool = True) 
 
 def select_regions(score: NDArray, p: float, k: int, k_is: Literal["maximum", "minimum"]) -> NDArray[np.bool_]:
     """Algorithm 1, lines 5 and 6: of the connected regions in the top `p` of pixels, those with the largest sums."""
-    above = score >= np.percentile(score, 100 * (1 - p))
+    # The pixels at or above the interpolated percentile are those at or above the next value up.
+    rank = math.ceil((score.size - 1) * (1 - p) - 1e-6)
+    above = score >= np.partition(score, rank, axis=None)[rank]
     # SAUF numbers the regions in raster order, which settles ties.
     count, labels = cv2.connectedComponentsWithAlgorithm(above.view(np.uint8), 4, cv2.CV_32S, cv2.CCL_SAUF)
-    sums = np.bincount(labels[above], weights=score[above], minlength=count)[1:]
+    regions = labels[above] - 1
+    sums = np.bincount(regions, weights=score[above], minlength=count - 1)
     wanted = k if k_is == "maximum" else max(k, int(p * len(sums)))
-    kept = np.zeros(count, dtype=bool)
-    kept[1 + np.argsort(-sums, kind="stable")[:wanted]] = True
-    return kept.take(labels)
+    kept = np.zeros(len(sums), dtype=bool)
+    kept[np.argsort(-sums, kind="stable")[:wanted]] = True
+    mask = np.zeros_like(above)
+    mask[above] = kept[regions]
+    return mask
 
 
 def bounding_box(mask: NDArray[np.bool_]) -> Box:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from foveate.errors import InputError
 
@@ -63,7 +63,9 @@ def load_image(source: ImageSource) -> Image.Image:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """What a viewer would show: EXIF rotation applied, 16 bits scaled rather than clipped, transparency on white."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:

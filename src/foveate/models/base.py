@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from foveate.errors import InputError
+from foveate.images import to_rgb
 from foveate.models.checkpoint import Shape
 from foveate.models.cpu import FastLinear
 from foveate.models.style import Style
@@ -107,7 +108,14 @@ class Model:
 
     # What all families share.
 
+    def process(self, image: Image.Image, **options: Any) -> Any:
+        """The checkpoint's own image processor, given the array that it would make at the cost of several copies."""
+        channels_first = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        options |= {"input_data_format": "channels_first", "do_convert_rgb": False, "return_tensors": "pt"}
+        return self.processor.image_processor([channels_first], **options)
+
     def view(self, image: Image.Image, style: Style) -> View:
+        image = image if image.mode == "RGB" else to_rgb(image)  # a method may hand over any kind
         fitted, place = self._fit(image, None if style.fit == self.own_fit else style.fit)
         pixels, grid, window = self.preprocess(fitted, style)
         left, right = (place[0] + x * (place[2] - place[0]) / fitted.width for x in window[0::2])

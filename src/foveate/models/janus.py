@@ -15,7 +15,7 @@ class Janus(Model):
 
     def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
         processor = self.processor.image_processor
-        pixels = processor(image, return_tensors="pt").pixel_values
+        pixels = self.process(image).pixel_values
         side = pixels.shape[-1]
 
         def padded(length: int) -> tuple[float, float]:

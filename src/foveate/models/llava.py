@@ -20,7 +20,7 @@ class Llava(Model):
         if x or y:
             image = image.crop((x, y, image.width - x, image.height - y))
         processor = self.processor.image_processor
-        pixels = processor(image, return_tensors="pt").pixel_values
+        pixels = self.process(image).pixel_values
         side = pixels.shape[-1]
 
         def kept(length: int, offset: int) -> tuple[float, float]:

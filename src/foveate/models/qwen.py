@@ -25,10 +25,10 @@ class Qwen(Model):
             cell = processor.patch_size * processor.merge_size
             cells = [max(1, round(length / cell)) for length in size]
             size = [cell * max(count, -(-max(cells) // MAX_ASPECT)) for count in cells]
-        resized = image.resize((size[0], size[1]), Image.Resampling.BICUBIC)
+        resized = image if tuple(size) == image.size else image.resize((size[0], size[1]), Image.Resampling.BICUBIC)
         limits = {"shortest_edge": processor.size["shortest_edge"]}
         limits["longest_edge"] = style.max_pixels or processor.size["longest_edge"]
-        inputs = processor(resized, size=limits, return_tensors="pt")
+        inputs = self.process(resized, size=limits)
         _, rows, columns = (inputs.image_grid_thw[0] // processor.merge_size).tolist()
         return inputs.pixel_values, (rows, columns), (0, 0, *image.size)
 

@@ -14,7 +14,7 @@ class SmolVLM(Model):
     model_type = "idefics3"
 
     def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
-        inputs = self.processor.image_processor([[image]], do_image_splitting=False, do_pad=False, return_tensors="pt")
+        inputs = self.process(image, do_image_splitting=False, do_pad=False)
         cells = math.isqrt(self.processor.image_seq_len)
         return inputs.pixel_values, (cells, cells), (0, 0, *image.size)
 
