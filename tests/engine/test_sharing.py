@@ -9,6 +9,7 @@ from harness import counting, outcomes, picture, question, raw, run, toy
 
 from foveate.engine.driver import Engine, Scene
 from foveate.engine.memory import Budget, Cache
+from foveate.engine.passes import Call
 from foveate.errors import InputError
 from foveate.methods.base import AttentionSteering
 from foveate.methods.baseline import Baseline
@@ -138,6 +139,22 @@ def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
         assert max(steps) > room
     else:
         assert all("out of memory on a single prompt" in str(outcome.error) for outcome in ended)
+
+
+def test_a_call_that_runs_out_of_memory_gets_the_batchs_memory(model):
+    failures = [torch.OutOfMemoryError()] * 2
+
+    def hungry(_):
+        if failures:
+            raise failures.pop()
+        return "fed"
+
+    def method(asked):
+        yield [asked.look(steps=2)]
+        return (yield [Call(hungry)])
+
+    bystander = (Baseline(), question(picture(1)))
+    assert run(model, [(method, question(IMAGE)), bystander]) == [["fed"], *run(model, [bystander])]
 
 
 @dataclass(frozen=True)

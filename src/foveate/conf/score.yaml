@@ -1,4 +1,5 @@
 defaults:
+  - model: null # if named, the scores are compared with its published ones
   - dataset: custom
   - protocol: standard
   - logger: none

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from foveate.engine.memory import Budget
+from foveate.engine.memory import Budget, is_out_of_memory
 from foveate.engine.passes import Call, Pass, Plan, Result
 from foveate.engine.rows import Generation
 from foveate.engine.scheduler import Scheduler
@@ -109,14 +109,18 @@ class Engine:
         return generation
 
     def _call(self, job: _Job, call: Call) -> Any:
-        self.scheduler.runner.lap()
-        try:
-            with torch.no_grad():
-                return call.function(self.model)
-        except Exception as error:
-            job.error = error
-        finally:
-            job.seconds += self.scheduler.runner.lap()
+        while True:
+            self.scheduler.runner.lap()
+            try:
+                with torch.no_grad():
+                    return call.function(self.model)
+            except Exception as error:
+                failure = error.with_traceback(None)  # which would hold the call's tensors
+            finally:
+                job.seconds += self.scheduler.runner.lap()
+            if not (is_out_of_memory(failure) and self.scheduler.shrink()):
+                job.error = failure
+                return None
 
     def _deliver(self, generation: Generation) -> None:
         users = self._users.pop(generation)

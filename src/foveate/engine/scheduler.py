@@ -39,7 +39,12 @@ class Scheduler:
                 raise
         else:
             return self._retire()
-        return self._shrink()  # outside the handler, whose traceback holds the failed step's tensors
+        if self.shrink():  # outside the handler, whose traceback holds the failed step's tensors
+            return []
+        generation = self.waiting.popleft()
+        generation.error = InputError(f"out of memory on a single prompt of {len(generation.prompts[0].ids)} tokens")
+        generation.finished = True
+        return [generation]
 
     def _admit(self) -> None:
         slots, tokens, prefixes = self.runner.slots, 0, set()
@@ -80,21 +85,14 @@ class Scheduler:
                     self.running[slot] = last
         return list(ended)
 
-    def _shrink(self) -> list[Generation]:
-        """After running out of memory, start the running rows again with half of everything."""
+    def shrink(self) -> bool:
+        """Free all memory, and start the running rows again in half the batch. False if it was one row already."""
         interrupted = list(dict.fromkeys(row.generation for row in self.running))
-        hopeless = self.max_rows == 1
-        self.max_rows = max(1, (len(self.running) or self.max_rows) // 2)
-        self.prompt_tokens = max(1, self.prompt_tokens // 2)
-        self.running = []
-        self.runner.slots.allocate(0, 0)
-        self.runner.cache.shrink()
         for generation in interrupted:
             generation.steps, generation.finished = [], False
         self.waiting.extendleft(reversed(interrupted))
-        if not hopeless:
-            return []
-        generation = self.waiting.popleft()
-        generation.error = InputError(f"out of memory on a single prompt of {len(generation.prompts[0].ids)} tokens")
-        generation.finished = True
-        return [generation]
+        width, self.running = self.width, []
+        self.max_rows, self.prompt_tokens = max(1, width // 2), max(1, self.prompt_tokens // 2)
+        self.runner.slots.allocate(0, 0)
+        self.runner.cache.shrink()
+        return width > 1

@@ -38,9 +38,9 @@ class FastLinear:
         try:
             yield
         finally:
-            self._packed.clear()  # the owner may train the model before the next call
             for layer in layers:
                 del vars(layer)["forward"]
+                self._packed.pop(layer, None)  # the owner may train the model before the next call
 
     def _forward(self, layer: nn.Linear, room: bool, inputs: Tensor) -> Tensor:
         weight: Tensor = layer.weight

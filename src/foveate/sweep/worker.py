@@ -89,7 +89,8 @@ class Worker:
         """A method's own latency: one sample at a time, at batch 1, with no cache, after one to warm up."""
         engine = Engine(model, 1, Budget.of(model.device)._replace(cache_bytes=0))
         items = [cell.items[0], *cell.items[: cell.config["latency"]]]
-        outcomes = [outcome for item in items for (outcome,) in engine.run([_scene([Todo(cell, item)])])]
+        with model.running():
+            outcomes = [outcome for item in items for (outcome,) in engine.run([_scene([Todo(cell, item)])])]
         if errors := [outcome.error for outcome in outcomes if outcome.error]:
             failures[f"{cell.key}/{cell.latency_key}"] = f"cannot measure latency: {describe(errors[0])}"
             return
