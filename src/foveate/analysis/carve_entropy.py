@@ -52,7 +52,7 @@ class Entropies:
             band(axes, list(means), list(means.values()))
             axes.set(xlabel=f"{key} complexity, scaled to [0, 1]", title=f"r = {show(self.correlation(key))}")
             table += [{"complexity": key, "bin_centre": at, **found._asdict()} for at, found in means.items()]
-        row[0].set_ylabel(f"entropy in layers {list(self.layers)}, scaled to [0, 1]")
+        row[0].set_ylabel(f"entropy in layers {list(self.layers)},\nscaled to [0, 1]")
         return Plate(table, figure)
 
     def against_accuracy(self) -> Plate | None:

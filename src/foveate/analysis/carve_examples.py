@@ -68,7 +68,7 @@ def progressive_masking(examples: list[Example]) -> Plate:
             named = {"id": example.sample.id, "answer": said["answer"], "correct": said["correct"]}
             table += [named | {"mask_ratio": ratio, "log10_probability": odds} for ratio, odds in curve]
         axes.set(title=brief(example.title, 50), xlabel="mask ratio", ylabel="log10 probability")
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.25))
     for unused in grid.flat[len(examples) :]:
         unused.set_axis_off()
     return Plate(table, figure)

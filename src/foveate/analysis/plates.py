@@ -83,4 +83,5 @@ def photo(axes: Axes, image: Image | NDArray, title: str, **style: Any) -> None:
 
 
 def brief(text: str, width: int = 28, lines: int = 1) -> str:
-    return textwrap.fill(" ".join(printable(text).split()), width, max_lines=lines, placeholder="…") or "(nothing)"
+    wrapped = textwrap.wrap(" ".join(printable(text).split()), width) or ["(nothing)"]
+    return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
