@@ -37,7 +37,7 @@ reproduce-adaiat-ablations: $(VENV)/has-hub
 	$(RUN) $(TRIAL) experiment=adaiat_ablations
 
 calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) $(TRIAL) \
-	$(if $(LIMIT),limit=48 min_mentions=3) $(CALIBRATION_ARGS)
+	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)
 
 bench: $(VENV)/has-hub
 	$(BIN)/python scripts/bench.py $(ARGS)

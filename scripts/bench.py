@@ -106,15 +106,15 @@ def main() -> None:
         single, pope = real_samples(options.data) if options.data else bundled_samples(Path(scratch))
         captions = [(path, CAPTION) for path, _ in single]
         print(f"{'COCO' if options.data else 'Bundled'} photos, float32, {torch.get_num_threads()} threads\n")
-        one = Work("CARVE, one question an image", [carve(LAYERS)], single[:8], 32, plain=8, released=4)
+        one = Work("CARVE, one question an image", [carve(LAYERS)], single[:8], 32, plain=4, released=2)
         measure(model, replace(one, methods=[Baseline()], samples=single[-1:], plain=1, released=1))  # warm up
         questions = [
             one,
-            Work("Table 1's four rows", table1_rows(LAYERS), single[8:], 32, plain=4, released=2),
+            Work("Table 1's four rows", table1_rows(LAYERS), single[8:], 32, plain=2, released=1),
             Work("CARVE on POPE, whole images", [carve(LAYERS)], pope, 32, plain=6, released=4),
         ]
         long = [
-            Work("128-token captions, AdaIAT", [STEERING["AdaIAT"]], captions, 128, plain=3, released=3),
+            Work("128-token captions, AdaIAT", [STEERING["AdaIAT"]], captions, 128, plain=2, released=2),
             Work("128-token captions, AdaIAT's five rows", [Baseline(), *STEERING.values()], captions, 128, 1, 1),
         ]
         timings = []

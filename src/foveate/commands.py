@@ -20,6 +20,7 @@ from foveate.sweep.execute import Run
 from foveate.sweep.identity import digest
 from foveate.sweep.plan import build_methods
 from foveate.sweep.preview import preview
+from foveate.sweep.settings import BASELINE
 
 
 def run(options: Namespace) -> bool:
@@ -70,8 +71,7 @@ def ask(options: Namespace) -> bool:
     (config,) = options.configs
     image = load_image(ImageFile(options.image))
     vlm = Vlm.from_config(config)
-    plain = config | {"method": {"name": "baseline", "_target_": "foveate.methods.baseline.Baseline"}, "steer": None}
-    configs = {"baseline": plain, config["label"][1]: config}
+    configs = {"baseline": config | {"method": BASELINE, "steer": None}, config["label"][1]: config}
     replies = dict(zip(configs, vlm.compare(image, options.question, list(configs.values())), strict=True))
 
     table = Table(*(Column(Text(name)) for name in replies), box=None, pad_edge=False, padding=(0, 2))

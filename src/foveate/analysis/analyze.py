@@ -6,7 +6,7 @@ from dataclasses import replace
 from foveate.analysis.adaiat_attention import Mentions, distinct_1
 from foveate.analysis.carve_entropy import Entropies
 from foveate.analysis.carve_examples import example_plates
-from foveate.analysis.cells import BASELINE, only, probe, with_method
+from foveate.analysis.cells import only, probe, with_method
 from foveate.analysis.plates import Plates, save_plates
 from foveate.analysis.probes import AttentionEntropy, MentionAttention, ProgressiveMasking
 from foveate.errors import InputError, check, is_number, is_whole
@@ -16,7 +16,7 @@ from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.write import write_report
 from foveate.sweep.execute import Run, execute, explain
 from foveate.sweep.plan import build_methods
-from foveate.sweep.settings import Config
+from foveate.sweep.settings import BASELINE, Config
 
 MAX_EXAMPLES = 12
 OF_THE_METHOD = dict.fromkeys(("method", "steer", "label", "changed"))

@@ -6,8 +6,6 @@ from foveate.errors import InputError
 from foveate.report.inputs import Label
 from foveate.sweep.settings import Config
 
-BASELINE = {"name": "baseline", "_target_": "foveate.methods.baseline.Baseline"}
-
 
 def with_method(config: Config, method: Config, variant: str = "", **settings: Any) -> Config:
     """The same cell with another method, and with whatever other `settings`."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from foveate.analysis.cells import BASELINE, only, with_method
+from foveate.analysis.cells import only, with_method
 from foveate.analysis.plates import save_rows
 from foveate.analysis.space import candidates
 from foveate.analysis.splits import part_of
@@ -24,7 +24,7 @@ from foveate.sweep.cluster import under_torchrun
 from foveate.sweep.execute import Run, execute, explain
 from foveate.sweep.labels import variant
 from foveate.sweep.plan import Planner, build_methods
-from foveate.sweep.settings import Config
+from foveate.sweep.settings import BASELINE, Config
 
 GUARDED = ("f1", "distinct_1")  # steering can avoid hallucinations by saying less, or by repeating itself
 

@@ -115,11 +115,14 @@ class Counts:
     def _minus(self, reference: "Counts") -> dict[str, Difference]:
         unequal = [sums != reference.by_image.get(key, 0) for key, sums in self.by_image.items()]
         changed = int(np.any(unequal, axis=0).sum())
-        return {
-            name: difference(name, self._interval(values - theirs), float(theirs[0]), changed >= FEWEST_CHANGED)
-            for name, values in self.resampled.items()
-            if (theirs := reference.resampled.get(name)) is not None
-        }
+        found = {}
+        for name, values in self.resampled.items():
+            if (theirs := reference.resampled.get(name)) is not None:
+                estimate = self._interval(values - theirs)
+                if metric(name).rate and estimate.low is not None and estimate.low == estimate.high:
+                    estimate = _unanimous(estimate, self.images)
+                found[name] = difference(name, estimate, float(theirs[0]), changed >= FEWEST_CHANGED)
+        return found
 
     def _interval(self, values: NDArray) -> Estimate:
         """The expanded percentile interval (Hesterberg, 2015): plain percentiles are too narrow for few images."""
@@ -136,6 +139,12 @@ def _binomial(rate: Estimate, images: int) -> Estimate:
     low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0
     high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1
     return rate._replace(low=100 * float(low), high=100 * float(high))
+
+
+def _unanimous(gain: Estimate, images: int) -> Estimate:
+    """Where every image gives the same difference, allow for the share of contrary ones that could have been missed."""
+    missed = 1 - TAIL ** (1 / images)
+    return gain._replace(low=gain.value - missed * (100 + gain.value), high=gain.value + missed * (100 - gain.value))
 
 
 def difference(name: str, estimate: Estimate, reference: float, enough: bool = True) -> Difference:

@@ -7,6 +7,7 @@ from foveate.sweep.hardware import gpu_count
 
 Config = dict[str, Any]
 
+BASELINE = {"name": "baseline", "_target_": "foveate.methods.baseline.Baseline"}
 WHOLE_RUN = ("name", "output", "store", "device", "workers", "batch_size", "dry_run", "logger", "launcher")
 COUNTS = ("limit", "subset", "workers", "batch_size")  # or null
 WHOLE_NUMBERS = ("seed", "latency", "pictures")
