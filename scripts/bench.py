@@ -25,6 +25,7 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
+from foveate.models import cpu
 from foveate.models.base import Model
 from foveate.models.checkpoint import locate
 from foveate.models.loading import load
@@ -100,7 +101,7 @@ def main() -> None:
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     model = load(locate("HuggingFaceTB/SmolVLM-256M-Instruct", download=True).folder)
-    model.fast_linear.enabled &= not options.no_onednn
+    cpu.ENABLED &= not options.no_onednn
 
     with tempfile.TemporaryDirectory() as scratch:
         single, pope = real_samples(options.data) if options.data else bundled_samples(Path(scratch))

@@ -114,7 +114,7 @@ def main() -> None:
             for work in (captions, questions) if name.endswith("7b") else ():
                 print_row(replace(work, name=f"{name}, {work.name}"), timing := measure(model, work))
                 notes.append(f"{name}, {work.name}: {1000 * timing.seconds / len(work.samples):.0f} ms a sample.")
-                if timing.encoded != len(work.samples) * (2 if work is questions else 1):
+                if timing.encoded < len(work.samples) * (2 if work is questions else 1):
                     sys.exit("Passes collapsed into duplicates, so this time is too good.")
             hours += project_table_1(model, questions, Path(scratch), options.toy) / 3600
             del model

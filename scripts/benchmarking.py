@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import baselines
 import torch
 from PIL.Image import Image
+from torch.nn.attention import sdpa_kernel
 
 from foveate.engine.driver import Engine, Scene
 from foveate.engine.passes import Plan
@@ -21,7 +22,7 @@ from foveate.methods.carve import Carve
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
-from foveate.models.base import Model
+from foveate.models.base import SDPA_KERNELS, Model
 from foveate.models.style import Style
 
 BRIEF = "\nAnswer the question using a single word or phrase."
@@ -114,7 +115,8 @@ def measure(model: Model, work: Work) -> Timing:
     scaled, agreed = [], []
     for baseline, count in ((plain, work.plain), (replace(plain, released=True), work.released)):
         rows = [index * len(work.samples) // count for index in range(count)]
-        taken, answers = timed(partial(run_baseline, baseline, work, rows))
+        with sdpa_kernel(SDPA_KERNELS):  # the same kernels as foveate
+            taken, answers = timed(partial(run_baseline, baseline, work, rows))
         scaled.append(taken * len(work.samples) / count)
         agreed += [ids == ours[key] for key, ids in answers.items()]
     plain.use(eager=False)

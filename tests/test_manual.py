@@ -64,6 +64,15 @@ def test_editing_a_method_or_what_it_imports_generates_afresh(project):
     assert counts == [1, 2, 3, 3]
 
 
+def test_a_live_session_never_stores_old_code_under_a_new_files_name(project):
+    vlm = foveate.load("smolvlm-256m", "limit=1", "max_new_tokens=2", config_dir="mine")
+    for _ in range(2):
+        vlm.evaluate("demo", ["baseline", "peek"], store="store")
+    assert len(stored()) == 1 + 2  # peek.py is younger than this process
+    with pytest.raises(foveate.InputError, match="loaded already"):
+        vlm.evaluate("demo", ["baseline"], "dtype=bfloat16", store="store")
+
+
 def test_the_python_page(project):
     (example,) = blocks("python.md", "python")
     exec(example, names := {})

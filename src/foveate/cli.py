@@ -51,19 +51,28 @@ def _dispatch(argv: list[str]) -> bool:
         print("\n`foveate COMMAND --help` lists a command's choices and settings.")
         return bool(argv)
     command, *arguments = argv
+    if command == "--version":
+        from importlib.metadata import version
+
+        print(version("foveate"))
+        return True
     if command not in COMMANDS:
         raise InputError(f"unknown command {command!r}; there are {', '.join(COMMANDS)}")
 
     from foveate.sweep import compose
+    from foveate.sweep.overrides import is_sweep, normalise
 
     if any(argument.partition("=")[0] in HYDRA_FLAGS for argument in arguments):
-        compose.run_hydra(command, [compose.for_hydra(argument) for argument in arguments], _nothing)
+        if {"-m", "--multirun"} & set(arguments):
+            raise InputError("Hydra's flags show one config: leave out -m, or list a sweep's cells with --dry-run")
+        arguments = [normalise(text) if "=" in text and text[0] != "-" else text for text in arguments]
+        compose.run_hydra(command, arguments, _nothing)
         return True
     options = _parser(command, compose.CONF).parse_intermixed_args(arguments)
     sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
 
-    overrides = [*options.overrides, *["dry_run=true"] * options.dry_run]
-    swept = [] if options.multirun or command != "run" else [text for text in overrides if compose.is_sweep(text)]
+    options.overrides = overrides = [*map(normalise, options.overrides), *["dry_run=true"] * options.dry_run]
+    swept = [] if options.multirun or command != "run" else [text for text in overrides if is_sweep(text)]
     if swept and not any(text.startswith("experiment=") for text in overrides):
         raise InputError(f"{swept[0]} is a sweep: add -m, or put a text with commas in quotes, as key=\"'a, b'\"")
     options.configs = compose.compose(command, overrides, options.config_dir)

@@ -59,7 +59,8 @@ def report(options: Namespace) -> bool:
     asked = _run(options)
     _check_logger(asked)
     output = asked.output.resolve()
-    with execute.restored(output, asked.settings["logger"]) as sweep:
+    keys = [text.partition("=")[0].lstrip("+").rpartition("@")[2] for text in options.overrides]
+    with execute.restored(asked, keys) as sweep:
         return _report(sweep, output)
 
 
@@ -130,5 +131,5 @@ def _report(sweep: Sweep, output: Path) -> bool:
 
     write_report(sweep, output)
     pictures = ", and pictures/" * any(output.glob("pictures/*.png"))
-    print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, samples.jsonl{pictures}")
+    print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, comparisons.csv, samples.jsonl{pictures}")
     return execute.explain(sweep)

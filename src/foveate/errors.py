@@ -14,6 +14,12 @@ def check(sound: bool, key: str, value: object, expected: str) -> None:
         raise InputError(f"{key}={value!r}: expected {expected}")
 
 
+def check_flags(settings: object, *names: str) -> None:
+    """A text such as "no" would count as true."""
+    for name in names:
+        check(isinstance(value := getattr(settings, name), bool), name, value, "true or false")
+
+
 def is_number(value: object, low: float = -math.inf, high: float = math.inf) -> bool:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return False

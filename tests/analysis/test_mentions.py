@@ -108,7 +108,7 @@ def test_the_experiment_plans_training_images_and_skips_published_statistics(fov
     printed = capsys.readouterr().out
     assert "llava-1.5-7b: skipped" in printed
     assert re.search(r"llava-1.5-13b +mentions +adaiat +chair +0/24", printed)
-    assert "1 cells" in printed
+    assert "1 cell in" in printed
 
 
 def test_a_character_belongs_to_the_token_with_its_first_byte():

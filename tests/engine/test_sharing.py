@@ -105,9 +105,10 @@ def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
     engine = Engine(model, batch_size=2)
     for batch in engine.run(scenes):
         most, ended = max(most, len(opened) - ended), ended + len(batch)
+        left = engine.scheduler.runner.cache.used_bytes
     assert ended == 30
     assert most <= 4
-    assert engine.scheduler.runner.cache.used_bytes == 0
+    assert left == 0
 
 
 def test_the_batch_is_as_wide_as_memory_allows(model):
@@ -139,6 +140,37 @@ def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
         assert max(steps) > room
     else:
         assert all("out of memory on a single prompt" in str(outcome.error) for outcome in ended)
+
+
+def test_open_scenes_are_bounded_in_bytes(model, monkeypatch):
+    monkeypatch.setattr("foveate.engine.driver.OPEN_IMAGE_BYTES", 3 * 10**6)  # two images and a bit
+    opened = []
+    scenes = (
+        Scene(lambda n=n: opened.append(n) or picture(n), [(n, lambda image: Baseline()(question(image)))])
+        for n in range(40)
+    )
+    engine = Engine(model)
+    next(engine.run(scenes))
+    assert len(opened) <= 3 + 2 * engine._threads < 40
+
+
+@pytest.mark.parametrize("fits_in", [0, 2])
+def test_the_batch_recovers_after_one_oversized_sample(model, monkeypatch, fits_in):
+    monkeypatch.setattr("foveate.engine.scheduler.CALM_STEPS", 2)
+    widths, decode = [], model.decode
+
+    def cramped(embeddings, positions, attend):
+        rows = getattr(attend, "rows", ())
+        if len(rows) > fits_in and any(len(row.prompt.ids) > 150 for row in rows):
+            raise RuntimeError("CUDA error: out of memory")
+        widths.append(len(rows))
+        return decode(embeddings, positions, attend)
+
+    monkeypatch.setattr(model, "decode", cramped)
+    jobs = [(Baseline(), question(picture(n), "Why? " * (1 if n else 50), 2)) for n in range(40)]
+    ended = outcomes(model, jobs, batch_size=8)
+    assert [bool(outcome.error) for outcome in ended] == [not fits_in] + [False] * 39
+    assert max(widths[-8:]) == 8
 
 
 def test_a_call_that_runs_out_of_memory_gets_the_batchs_memory(model):

@@ -124,11 +124,24 @@ def test_a_thin_strip_is_not_enlarged_without_bound(monkeypatch):
 def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch):
     monkeypatch.setattr(cpu, "MIN_WEIGHTS", 0)
     model, jobs = adapt(*random_models.build("qwen")), [(Baseline(), question(picture(n))) for n in range(3)]
-    if not model.fast_linear.enabled:
+    if not cpu.ENABLED:
         pytest.skip("needs oneDNN on x86")
-    plain = adapt(model.network, model.processor)
-    plain.fast_linear.enabled = False
+
+    def plain():
+        with monkeypatch.context() as patch:
+            patch.setattr(cpu, "ENABLED", False)
+            return run(model, jobs)
+
     before = run(model, jobs)
-    assert before == run(plain, jobs)
+    assert before == plain()
     model.network.lm_head.weight.data.neg_()
-    assert before != run(model, jobs) == run(plain, jobs)
+    assert before != run(model, jobs) == plain()
+
+
+@torch.no_grad()
+def test_qwens_windows_taken_together_equal_transformers_one_by_one():
+    model = toy("qwen")
+    views = [model.view(picture(n, size), Style()) for n, size in enumerate([(300, 170), (140, 250), (300, 170)])]
+    expected = torch.cat(model.encode(views))
+    with model.running():
+        torch.testing.assert_close(torch.cat(model.encode(views)), expected)

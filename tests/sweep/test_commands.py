@@ -9,6 +9,7 @@ from cli_runs import PRESETS, Output, foveate, stored, write_questions
 from harness import FAMILIES
 
 from foveate.models import loading
+from foveate.models.base import Model
 from foveate.sweep import worker
 
 
@@ -66,12 +67,20 @@ def test_a_sweep_applies_a_setting_where_it_exists_and_names_the_variants(toy_ru
         ("model=qwen2.5-vl-3b", "holds a llava model"),
         ("protocol.template=abc", "{images} and {text}"),
         ("protocol.fit=squash", "crop or pad"),
+        ("method=carve method.stretch=no", "true or false"),
+        ("~protocol", "cannot be removed"),
+        ("+limt=1", "unknown option limt"),
+        ("+method.alpha=1", "unexpected keyword argument"),
+        ("decoding.temperature=0.7", "need decoding=sample"),
+        ("a.jsonl", "expected key=value"),
+        ("-m --cfg job", "leave out -m"),
+        ("protocol.max_new_tokens=5", "group of settings"),
         ("limit=0", "limit=0"),
         ("dtype=int4", "dtype"),
         ("max_new_tokens=-1", "max_new_tokens"),
         ("-m store=a,b", "cannot be swept"),
         ("--nope", "--nope"),
-        ("limit=(", "limit=("),
+        ("method.layers=[1,", "cannot tell the values apart"),
     ],
 )
 def test_bad_input_gets_one_line_before_the_model_loads(toy_run, loads, overrides, message):
@@ -79,6 +88,12 @@ def test_bad_input_gets_one_line_before_the_model_loads(toy_run, loads, override
     assert message in error
     assert "\n" not in error
     assert not loads
+
+
+def test_hydra_habits_and_ordinary_paths_work(toy_run):
+    Path("questions.jsonl").rename(name := "Müller's q (1).jsonl")
+    assert foveate("run", *toy_run, f"dataset.path={name}", "+steer=pai", "+limit=1", "hydra.run.dir=there") == 0
+    assert [sample["method"] for sample in Output("there").samples] == ["baseline+pai"]
 
 
 def test_gradient_maps_are_refused_beyond_llava(here, checkpoints):
@@ -98,6 +113,14 @@ def test_failures_are_named_and_stop_nothing_else(toy_run, caplog):
     assert len(done) == 5
     assert "<image> ${x} {0}" in [sample["question"] for sample in done]
     assert all("incomplete" in row["split"] for row in Output().table if row["metric"] == "accuracy")
+
+
+def test_a_model_that_crashes_does_not_stop_the_next(toy_run, checkpoints, monkeypatch, caplog):
+    logits = Model.logits
+    monkeypatch.setattr(Model, "logits", lambda self, hidden: logits(self, hidden) if self.shape.layers == 5 else 1 / 0)
+    assert foveate("run", "-m", *toy_run, f"model.path={checkpoints('llava', 4)},{checkpoints('llava', 5)}") == 1
+    assert "ZeroDivisionError" in caplog.text
+    assert [sample["prediction"] is None for sample in Output().samples] == [True] * 6 + [False] * 6
 
 
 def test_non_finite_logits_are_never_scored(toy_run, caplog):
@@ -173,6 +196,9 @@ def test_report_rebuilds_from_anywhere_without_the_model(toy_run, here, monkeypa
     assert foveate("report", "output=run") == 0
     assert (Output("run").table, Output("run").samples) == before
     assert len(loads) == 1
+    assert "had another limit" in foveate("report", "output=run", "limit=1")
+    assert foveate("report", "output=run", "method=baseline,carve", "pictures=1") == 0
+    assert len(list(Path("run/pictures").iterdir())) == 1
     assert "no run.json" in foveate("report", "output=absent")
 
 
@@ -188,6 +214,32 @@ def test_score_takes_several_files_and_names_what_is_missing(here, caplog):
     ]
     assert rows == [("a", "", "all", 50), ("b", "", "all (incomplete: 1 of 2)", 100)]
     assert "no prediction in b.jsonl (id 2)" in caplog.text
+
+
+def scored(rows, predictions, *overrides):
+    for name, lines in (("q", rows), ("p", [{"id": n, "prediction": text} for n, text in enumerate(predictions, 1)])):
+        Path(f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert foveate("score", "dataset.path=q.jsonl", "predictions=p.jsonl", *overrides) == 0
+    return {row["metric"]: row for row in Output("outputs/score").table}
+
+
+def test_an_interval_rests_only_on_the_images_that_its_metric_does(here):
+    answers = ["yes"] * 3 + ["no"] * 197
+    table = scored([{"image": f"{n}.png", "question": "Dog?", "answer": a} for n, a in enumerate(answers)], answers)
+    assert float(table["recall"]["low"]) == pytest.approx(100 * 0.025 ** (1 / 3))
+    assert float(table["accuracy"]["low"]) == pytest.approx(100 * 0.025 ** (1 / 200))
+
+
+def test_an_empty_list_of_objects_is_scored_and_an_absent_one_is_not(here, capsys):
+    Path("words.txt").write_text("dog\n")
+    rows = [{"image": "a.png", "objects": ["dog"]}, {"image": "b.png", "objects": []}, {"image": "c.png"}]
+    assert float(scored(rows, ["A dog."] * 3, "dataset.vocabulary=words.txt")["chair_s"]["value"]) == 50
+    assert "1 unscored" in capsys.readouterr().out
+
+
+def test_yes_and_no_are_read_as_such_among_other_questions(here):
+    rows = [{"image": "a.png", "question": "Q?", "answer": answer} for answer in ("yes", "no", "red", "no")]
+    assert float(scored(rows, ["Yes, it is.", "No, it is not.", "red", "Yes."])["accuracy"]["value"]) == 75
 
 
 def test_commands_that_need_no_model_import_no_torch(toy_run):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+import zlib
 
 from PIL.Image import Image
 
@@ -18,9 +18,6 @@ from foveate.models.checkpoint import Shape
 from foveate.sweep.identity import sample_seed
 from foveate.sweep.plan import build_methods
 from foveate.sweep.settings import Config
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +38,13 @@ class Job:
         first, last = (min(layer, shape.layers - 1) for layer in config["model"]["carve"]["layers"])
         return cls(config, Protocol.from_config(config), method, steer, range(first, last + 1))
 
-    def reply(self, text: str, name: str, image: Image) -> Plan[Reply]:
+    def reply(self, text: str, image: Image) -> Plan[Reply]:
         if not text.strip() and self.config["task"] != "caption":
             raise InputError("the question is empty")
         wording = self.protocol.word(self.config["task"], text)
-        question = self.protocol.question(image, wording, sample_seed(self.config["seed"], name), self.steer)
+        question = self.protocol.question(
+            image, wording, sample_seed(self.config["seed"], f"{zlib.crc32(image.tobytes())} {text}"), self.steer
+        )
         plain = type(self.method) is Baseline or type(self.method).__call__ is Steering.__call__
         answer = yield from (self._watched(question) if plain else self.method(question))
         return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, image, answer.focus)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -91,9 +91,17 @@ class Vlm:
 
         `settings` are the method's, such as p=0.4. `overrides` are as on the command line, such as "steer=pai".
         """
-        many = not isinstance(images, Picture)
+        many = isinstance(images, Iterable) and not isinstance(images, str)
         images = list(images) if many else [images]
-        questions = [question] * len(images) if isinstance(question, str) else list(question)
+        questions = (
+            list(question)
+            if isinstance(question, Iterable) and not isinstance(question, str)
+            else [question] * len(images)
+        )
+        if not all(isinstance(image, Picture) for image in images):
+            raise InputError("an image must be a path or a PIL image; PIL.Image.fromarray makes one of an array")
+        if not all(isinstance(text, str) for text in questions):
+            raise InputError("a question must be a text")
         if len(questions) != len(images):
             raise InputError(f"got {len(questions)} questions for {len(images)} images")
         job = Job.of(self._presets.with_method(method, overrides, settings), self._shape, method)
@@ -137,9 +145,10 @@ class Vlm:
         scenes: dict[object, tuple[Picture, list]] = {}
         for index, (image, text, job) in enumerate(work):
             jobs = scenes.setdefault(id(image) if isinstance(image, Image) else Path(image), (image, []))[1]
-            jobs.append((index, partial(job.reply, text, str(index))))
+            jobs.append((index, partial(job.reply, text)))
         replies: dict[int, Reply] = {}
-        engine = Engine(self.model, work[0][2].config["batch_size"] if work else None)
+        batch_size = work[0][2].config["batch_size"] if work else None
+        engine = Engine(self.model, batch_size or (2 * len(work) if len(work) < 32 else None))  # reserves no more
         for outcomes in engine.run(Scene(partial(_open, image), jobs) for image, jobs in scenes.values()):
             for outcome in outcomes:
                 if outcome.error:

@@ -16,6 +16,7 @@ from foveate.benchmarks.captions import Named, caption_metrics, judge_caption
 from foveate.benchmarks.folders import ImageFolder
 from foveate.benchmarks.plain_words import PlainVocabulary
 from foveate.benchmarks.questions import UNSCORED, Questions, scored
+from foveate.benchmarks.readers import plain_yes_no
 from foveate.benchmarks.tables import JSON, Row, as_path, read_rows
 from foveate.benchmarks.vqa import tidy
 from foveate.errors import InputError
@@ -39,6 +40,7 @@ class Custom(Questions):
     vocabulary: str | Path | None = None
 
     def __post_init__(self) -> None:
+        self._without_objects: set[str] = set()  # ids whose list is there but empty, so that any object is wrong
         one_of("match", self.match, ("any", "vqa"))
         if self.task is not None:
             one_of("task", self.task, get_args(Task))
@@ -61,16 +63,20 @@ class Custom(Questions):
             self._sample(row, str(number) if numbered else _filled(row, "id"), task, folder)
             for number, row in enumerate(rows, 1)
         ]
-        if rows and not any(sample.answers for sample in samples) and (task != "caption" or self._vocabulary):
+        listed = zip(samples, (row.get("objects") for row in rows), strict=True)
+        self._without_objects = {sample.id for sample, objects in listed if objects in ([], "[]")}
+        labelled = self._without_objects or any(sample.answers for sample in samples)
+        if rows and not labelled and (task != "caption" or self._vocabulary):
             log.warning("%s has no `answer` values, so nothing will be scored", path)
         return arrange(samples, path)
 
     def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
         if sample.task == "caption":
-            unscored = self._vocabulary and not sample.answers
+            unscored = self._vocabulary and not sample.answers and sample.id not in self._without_objects
             return UNSCORED if unscored else judge_caption(sample, prediction, self._vocabulary)
         if sample.task == "open" and sample.answers and self.match == "any":
-            reading = tidy(prediction)
+            closed = set(map(tidy, sample.answers)) <= {"yes", "no"}  # in a file that also has other questions
+            reading = (closed and plain_yes_no(prediction)) or tidy(prediction)
             return scored(float(reading in map(tidy, sample.answers)), reading or None)
         return super().judge_one(sample, prediction, scorer)
 
@@ -94,6 +100,8 @@ class Custom(Questions):
         return self._vocabulary
 
     def _infer_task(self, rows: list[Row], path: Path) -> Task:
+        if self.vocabulary is None and any("objects" in row and "question" not in row for row in rows):
+            raise InputError(f"{path} lists `objects`: scoring them needs dataset.vocabulary=")
         if self.vocabulary is not None or (path.is_dir() and self.question is None):
             return "caption"
         answers = {tidy(answer) for row in rows for answer in _values(row, ANSWERS)}

@@ -1,3 +1,3 @@
 defaults: [run, _self_]
 
-# `output` names the folder of an earlier run or score; `logger` may differ from that run's.
+# `output` names the folder of an earlier run or score. `logger`, `pictures` and `store` may differ from that run's.

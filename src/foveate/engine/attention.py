@@ -14,12 +14,10 @@ from foveate.engine.passes import Edit, Keys
 from foveate.engine.rows import Row
 
 
-def causal(query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-    """One row's last tokens [tokens, heads, dim] over all its keys and values [kv heads, keys, dim]."""
-    tokens, (kv_heads, length, _) = len(query), keys.shape
-    query = query.unflatten(1, (kv_heads, -1)).permute(1, 2, 0, 3)
+def causal(query: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
+    """One row's queries [tokens, heads, dim] over [kv heads, keys, dim]. With more keys than queries, give a mask."""
+    query = query.unflatten(1, (len(keys), -1)).permute(1, 2, 0, 3)
     keys, values = (states[:, None].expand(-1, query.shape[1], -1, -1) for states in (keys, values))  # no copy
-    mask = None if tokens == length else query.new_ones(tokens, length, dtype=torch.bool).tril_(length - tokens)
     output = scaled_dot_product_attention(query, keys, values, mask, is_causal=mask is None, scale=scale)
     return output.permute(2, 0, 1, 3).flatten(1, 2)
 
@@ -68,10 +66,8 @@ class Batch:
         if len(query) == len(self.rows):
             return self._last_rows(layer, query, keys, values, scale)
         output = torch.empty_like(query)
-        for slot, (row, count, end) in enumerate(zip(self.rows, self.counts, self.ends, strict=True)):
-            if count > 1:
-                own = (slot, slice(None), slice(row.length))
-                output[end - count : end] = causal(query[end - count : end], keys[own], values[own], scale)
+        for tokens, own, mask in self._prompts:
+            output[tokens] = causal(query[tokens], keys[own], values[own], scale, mask)
         output[self.last] = self._last_rows(layer, query[self.last], keys, values, scale)
         return output
 
@@ -98,7 +94,7 @@ class Batch:
     def _edit(self, group: Group, scores: Tensor, layer: int) -> Tensor:
         plain = None if group.proven else scores.softmax(-1)
         try:
-            weights = group.edit.attend(scores, group.keys, layer).view_as(scores)
+            weights = group.edit.attend(scores, group.keys, layer).view_as(scores).to(scores.dtype)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a faulty method must not take the other rows with it
@@ -120,6 +116,19 @@ class Batch:
             proven = all(row.generation.steps and row.generation.steps[-1].edited for row in rows)
             groups.append(Group(edit, rows, slots, Keys(*(mask[slots] for mask in self._keys)), proven))
         return groups
+
+    @cached_property
+    def _prompts(self) -> list[tuple[slice, tuple, Tensor]]:
+        """For each row that reads several tokens: where they lie, where its keys lie, and its causal mask."""
+        return [
+            (
+                slice(end - count, end),
+                (slot, slice(None), slice(row.length)),
+                self.kv.new_full((count, row.length), -torch.inf).triu_(row.cached + 1),
+            )
+            for slot, (row, count, end) in enumerate(zip(self.rows, self.counts, self.ends, strict=True))
+            if count > 1
+        ]
 
     @cached_property
     def _keys(self) -> Keys:

@@ -22,7 +22,7 @@ def rescore(batch: Batch, logits: Tensor) -> None:
         own = logits[group.slots]
         blind = logits[[twin[row.generation] for row in group.rows]] if group.edit.guided else None
         try:
-            scores = group.edit.rescore(own.clone(), blind).view_as(own)
+            scores = group.edit.rescore(own.clone(), blind).view_as(own).to(own.dtype)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a faulty method must not take the other rows with it

@@ -3,9 +3,11 @@
 All host work (decoding images, the methods' own code, preprocessing, tokenising) runs in threads beside the device.
 """
 
+import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +21,8 @@ from foveate.engine.rows import Generation
 from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError
 from foveate.models.base import Model, View
+
+OPEN_IMAGE_BYTES = 2 * 10**9  # of host memory, past which no further scene is opened
 
 
 class Scene(NamedTuple):
@@ -40,6 +44,7 @@ class _Shared:
     """What the jobs of an open scene have in common."""
 
     unfinished: int
+    image_bytes: int = 0
     views: dict[Hashable, tuple[weakref.ref, View]] = field(default_factory=dict)
     generations: dict[Hashable, Generation] = field(default_factory=dict)
 
@@ -62,34 +67,52 @@ class Engine:
     def __init__(self, model: Model, batch_size: int | None = None, memory: Budget | None = None) -> None:
         self.model = model
         self.scheduler = Scheduler(model, batch_size, memory or Budget.of(model.device))
-        self._threads = min(8, torch.get_num_threads())
+        self._on_cpu = model.device.type == "cpu"
+        self._threads = min(8, torch.get_num_threads() if self._on_cpu else os.cpu_count() or 1)
         self._host: dict[Future[list[_Job]], int] = {}  # work in the threads, and how many jobs each holds
+        self._scenes: set[_Shared] = set()  # those that are open
         self._users: dict[Generation, list[_Job]] = {}
 
     def run(self, scenes: Iterable[Scene]) -> Iterator[list[Outcome]]:
         """Yield the jobs' outcomes as they finish. Scenes are taken only as needed, so memory stays flat."""
         scenes, scheduler = iter(scenes), self.scheduler
-        with self.model.running(), ThreadPoolExecutor(self._threads) as self._pool:
+        with self.model.running(), self._started():
             while True:
-                while self._backlog() < 1.5 * scheduler.width and (scene := next(scenes, None)):
-                    self._host[self._pool.submit(self._open, scene)] = len(scene.jobs)
-                if not self._backlog():
+                while self._has_room() and (scene := next(scenes, None)):
+                    self._scenes.add(shared := _Shared(len(scene.jobs)))
+                    self._host[self._pool.submit(self._open, scene, shared)] = len(scene.jobs)
+                if not self._scenes:
                     return
-                if not scheduler.waiting and len(scheduler.running) <= scheduler.width // 2:
-                    wait(self._host)  # a fuller batch is worth the wait
-                ready = [future for future in self._host if future.done()]
-                jobs = [job for future in ready for job in future.result()]
-                for future in ready:
+                # A GPU steps whenever it has rows. A CPU shares its cores with the threads, so they go first.
+                if self._host and (self._on_cpu or not (scheduler.waiting or scheduler.running)):
+                    wait(self._host, return_when=FIRST_COMPLETED)
+                else:
+                    for generation in scheduler.step():
+                        self._deliver(generation)
+                jobs = []
+                for future in [future for future in self._host if future.done()]:
                     del self._host[future]
+                    jobs += future.result()
                 self._submit([job for job in jobs if not job.done])
                 if outcomes := [self._close(job) for job in jobs if job.done]:
                     yield outcomes
-                if scheduler.waiting or scheduler.running:
-                    for generation in scheduler.step():
-                        self._deliver(generation)
 
-    def _backlog(self) -> int:
-        return sum(self._host.values()) + len(self.scheduler.waiting) + len(self.scheduler.running)
+    @contextmanager
+    def _started(self) -> Iterator[None]:
+        self._pool = ThreadPoolExecutor(self._threads)
+        try:
+            yield
+        finally:
+            self._pool.shutdown(cancel_futures=True)
+            self.scheduler.release()
+
+    def _has_room(self) -> bool:
+        """Whether to open another scene. What one takes is known only once it is open, so few are opened at a time."""
+        scheduler = self.scheduler
+        backlog = sum(self._host.values()) + len(scheduler.waiting) + len(scheduler.running)
+        if backlog >= 1.5 * scheduler.width or len(self._host) >= 2 * self._threads:
+            return False
+        return sum(shared.image_bytes for shared in self._scenes) < OPEN_IMAGE_BYTES
 
     def _submit(self, jobs: list[_Job]) -> None:
         for job in jobs:
@@ -137,18 +160,18 @@ class Engine:
         shared = job.shared
         shared.unfinished -= 1
         if not shared.unfinished:
+            self._scenes.remove(shared)
             prompts = [generation.prompts[0] for generation in shared.generations.values()]
             self.scheduler.runner.cache.forget({view.key for prompt in prompts for view in prompt.views})
         return Outcome(job.tag, job.value, job.error, job.seconds)
 
     # The rest runs in the threads.
 
-    def _open(self, scene: Scene) -> list[_Job]:
+    def _open(self, scene: Scene, shared: _Shared) -> list[_Job]:
         """Start all of a scene's jobs together, so that their first passes merge before any runs."""
-        shared = _Shared(len(scene.jobs))
         try:
             image = scene.load()
-        except InputError as error:
+        except Exception as error:
             return [_Job(tag, shared, error=error, done=True) for tag, _ in scene.jobs]
         return [self._advance(_Job(tag, shared, _lazily(start, image))) for tag, start in scene.jobs]
 
@@ -174,6 +197,7 @@ class Engine:
             known = shared.views.get(key)
             if known is None or known[0]() is not image:  # ids are reused once an image is freed
                 known = shared.views[key] = weakref.ref(image), model.view(image, style)
+                shared.image_bytes += known[1].pixels.nbytes + 4 * image.width * image.height
             views.append(known[1])
         prompt = model.prompt(views, request.text, style)
         if len(prompt.ids) + request.max_new_tokens > model.context:
@@ -183,6 +207,8 @@ class Engine:
             )
         if not all(0 <= layer < model.shape.layers for layer in request.watch):
             raise InputError(f"cannot watch layers {list(request.watch)} of a model with {model.shape.layers}")
+        if not all(0 <= token < model.network.lm_head.out_features for token in request.track):
+            raise InputError(f"cannot track {list(request.track)}: not all are tokens of this model")
         guided = request.edit is not None and request.edit.guided
         generation = Generation.of(request, (prompt, model.without_images(prompt)) if guided else (prompt,))
         hash(generation.key)  # an unhashable edit fails here, as this job's error

@@ -27,7 +27,8 @@ class Budget(NamedTuple):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")  # from the CPU's allocator, CUDA and cuBLAS
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
 
 class Slots:
@@ -90,10 +91,6 @@ class Cache:
         self.used_bytes += tensor.nbytes
         while self.used_bytes > self.budget_bytes:
             self.used_bytes -= self._tensors.popitem(last=False)[1].nbytes
-
-    def shrink(self) -> None:
-        self._tensors.clear()
-        self.budget_bytes, self.used_bytes = self.budget_bytes // 2, 0
 
     def forget(self, images: Collection[str]) -> None:
         for key in [key for key in self._tensors if key[0] in images]:

@@ -39,12 +39,13 @@ class Runner:
 
         batch = Batch(rows, self.slots.kv)
         ids, positions = zip(*(row.unread() for row in rows), strict=True)
-        images = [
-            (batch.ends[slot] - row.length + max(span.start, row.cached), features[view.key][span_start:])
-            for slot, row in new
-            for view, span in zip(row.prompt.views, row.prompt.spans, strict=True)
-            if (span_start := max(0, row.cached - span.start)) < view.tokens
-        ]
+        images = []
+        for slot, row in new:
+            origin = batch.ends[slot] - row.length  # where the row's first token would lie
+            for view, span in zip(row.prompt.views, row.prompt.spans, strict=True):
+                if span.stop > row.cached:
+                    first = max(span.start, row.cached)
+                    images.append((origin + first, features[view.key][first - span.start :]))
         hidden = self.model.decode(self.model.embed(np.concatenate(ids), images), np.hstack(positions), batch)
         self._emit(batch, self.model.logits(hidden[batch.last]))
 

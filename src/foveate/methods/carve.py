@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveate.engine.passes import Plan
-from foveate.errors import check, is_number, is_whole
+from foveate.errors import check, check_flags, is_number, is_whole
 from foveate.focus import Focus, bounding_box, magnify
 from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
 from foveate.models.checkpoint import Shape
 
+GENERAL = "Write a general description of the image."
 Steps = Literal["start", "end", "full"]
 
 
@@ -30,7 +31,7 @@ class Carve(Method):
     lam: float = 1e-8
     p: float = 0.2
     k: int = 3
-    general: str = "Write a general description of the image."
+    general: str = GENERAL
     suffix: str = ""  # follows the general instruction
 
     # Where the paper, its released code and our default differ: see docs/methods.md.
@@ -65,6 +66,7 @@ class Carve(Method):
         check(is_number(self.p, 0, 1) and self.p > 0, "p", self.p, "a share above 0, up to 1")
         check(is_whole(self.k, 1), "k", self.k, "a whole number from 1 up")
         check(self.k_is in ("maximum", "minimum"), "k_is", self.k_is, "maximum or minimum")
+        check_flags(self, "stretch", "smooth", "keep_aspect", "with_original")
         check(isinstance(self.general, str), "general", self.general, "a text")
 
     def check(self, shape: Shape) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from PIL.Image import Image
 
 from foveate.engine.passes import Decoding
-from foveate.errors import check, is_whole
+from foveate.errors import InputError, check, is_whole
 from foveate.methods.base import Question, Steering
 from foveate.models.style import Style
 
@@ -37,6 +37,8 @@ class Protocol:
         for tokens in limits.values():
             check(is_whole(tokens, 1), "max_new_tokens", tokens, "a whole number from 1 up")
         sampling = Decoding(decoding["temperature"], decoding["top_p"], protocol["repetition_penalty"])
+        if decoding["name"] == "greedy" and sampling != Decoding(repetition_penalty=sampling.repetition_penalty):
+            raise InputError("decoding.temperature and decoding.top_p need decoding=sample")
         return cls(style, sampling, protocol["caption"], protocol["suffix"], limits)
 
     def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:

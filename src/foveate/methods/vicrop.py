@@ -9,9 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from foveate.engine.passes import Call, Plan
-from foveate.errors import InputError, check, is_whole
+from foveate.errors import InputError, check, check_flags, is_whole
 from foveate.focus import Focus, Size
 from foveate.methods.base import Answer, Method, Question, check_depth
+from foveate.methods.carve import GENERAL
 from foveate.methods.cropping import answer_from_crop
 from foveate.models.checkpoint import Shape
 from foveate.records import Box, Window
@@ -47,7 +48,7 @@ class ViCrop(Method):
     map: Literal["rel_att", "grad_att", "pure_grad"]
     base: int  # the smallest crop's side in pixels
     layer: int = 0
-    general: str = "Write a general description of the image."
+    general: str = GENERAL
     suffix: str = ""  # follows the general instruction
     stretch: bool = False  # spread the map over the whole image, whatever the model saw of it
 
@@ -75,6 +76,7 @@ class ViCrop(Method):
 
     def __post_init__(self) -> None:
         check(self.map in ("rel_att", "grad_att", "pure_grad"), "map", self.map, "rel_att, grad_att or pure_grad")
+        check_flags(self, "stretch")
         check(is_whole(self.base, 2), "base", self.base, "a whole number of pixels from 2 up")
         check(is_whole(self.layer), "layer", self.layer, "a layer, counted from 0")
 

@@ -12,16 +12,19 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from foveate.errors import InputError
 from foveate.images import to_rgb
 from foveate.models.checkpoint import Shape
-from foveate.models.cpu import FastLinear
+from foveate.models.cpu import fast_linear
 from foveate.models.style import Style
 from foveate.models.text import PromptTokenizer
 from foveate.records import Window
 
+# Not cuDNN's, which makes a plan for each new shape: a batch here changes its shape at every step.
+SDPA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
 
 # (layer, queries [tokens, heads, dim], keys and values [tokens, kv heads, dim], scale) -> [tokens, heads, dim]
@@ -72,13 +75,13 @@ class Model:
         self.decoder = network.get_decoder()
         self.tokenizer = PromptTokenizer(processor.tokenizer)
         self.image_id: int = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
-        self.eos_ids = frozenset(np.atleast_1d(network.generation_config.eos_token_id).tolist())
+        eos = network.generation_config.eos_token_id
+        self.eos_ids = frozenset(np.atleast_1d(processor.tokenizer.eos_token_id if eos is None else eos).tolist())
         text = self.decoder.config
         self.shape = Shape(network.config.model_type, text.num_hidden_layers, text.num_attention_heads)
         self.kv_heads: int = text.num_key_value_heads
         self.head_dim: int = self.decoder.layers[0].self_attn.head_dim
         self.context: int = text.max_position_embeddings
-        self.fast_linear = FastLinear(network)
 
     @property
     def device(self) -> torch.device:
@@ -188,7 +191,7 @@ class Model:
         self.network.eval()
         self.decoder.set_attn_implementation("foveate")
         try:
-            with self.fast_linear.applied():
+            with fast_linear(self.network), sdpa_kernel(SDPA_KERNELS):
                 yield
         finally:
             self.decoder.set_attn_implementation(attention)

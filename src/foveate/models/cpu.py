@@ -5,14 +5,15 @@ These are the operators that `torch.compile` itself emits on CPU.
 """
 
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
+from foveate.models.patching import forward_replaced
+
+ENABLED = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 MIN_WEIGHTS = 2**16  # below this, the call costs more than the product
 MAX_ROWS_TO_PACK = 256  # oneDNN packs the weights in every call, which shows only beside a short product
 
@@ -23,40 +24,25 @@ def free_host_bytes() -> int:
     return psutil.virtual_memory().available
 
 
-class FastLinear:
-    def __init__(self, network: nn.Module) -> None:
-        self.enabled = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
-        self._network = network
-        self._packed: dict[nn.Linear, Tensor] = {}
+def fast_linear(network: nn.Module) -> AbstractContextManager[None]:
+    layers = [layer for layer in network.modules() if _suits(layer)]
+    room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
+    packed: dict[nn.Linear, Tensor] = {}  # for this block only: the owner may train the model before the next
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        layers = [layer for layer in self._network.modules() if self.enabled and _suits(layer)]
-        room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
-        for layer in layers:
-            vars(layer)["forward"] = partial(self._forward, layer, room)
-        try:
-            yield
-        finally:
-            for layer in layers:
-                del vars(layer)["forward"]
-                self._packed.pop(layer, None)  # the owner may train the model before the next call
-
-    def _forward(self, layer: nn.Linear, room: bool, inputs: Tensor) -> Tensor:
+    def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
         weight: Tensor = layer.weight
         if torch.is_grad_enabled():
             return nn.functional.linear(inputs, weight, layer.bias)
         if room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
-            if layer not in self._packed:
-                self._packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-            weight = self._packed[layer]
+            if layer not in packed:
+                packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+            weight = packed[layer]
         return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, layer.bias, "none", [], "")
+
+    return forward_replaced(layers, forward)
 
 
 def _suits(layer: nn.Module) -> TypeGuard[nn.Linear]:
-    if type(layer) is not nn.Linear or "forward" in vars(layer):  # quantised, or hooked by another library
+    if not ENABLED or type(layer) is not nn.Linear:  # a subclass may be quantised
         return False
-    weight = layer.weight
-    return (
-        weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= MIN_WEIGHTS and not weight.is_inference()
-    )
+    return layer.weight.is_cpu and layer.weight.dtype == torch.float32 and layer.weight.numel() >= MIN_WEIGHTS

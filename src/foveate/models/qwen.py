@@ -1,14 +1,20 @@
 """Qwen2.5-VL: the token grid follows the image's shape, and positions have three axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_emb_vision
 
 from foveate.models.base import Model, View
+from foveate.models.patching import forward_replaced
 from foveate.models.style import Style
 from foveate.records import Window
 
@@ -44,3 +50,27 @@ class Qwen(Model):
     def _patches(self, views: Sequence[View]) -> Tensor:
         merge = self.processor.image_processor.merge_size
         return torch.tensor([[1, merge * view.grid[0], merge * view.grid[1]] for view in views])
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        attention = [block.attn for block in self.network.model.visual.blocks]
+        with super().running(), forward_replaced(attention, _attend_in_windows):
+            yield
+
+
+def _attend_in_windows(module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **_: Any) -> Tensor:
+    """The vision tower's attention with a call for each size of window. transformers makes one for each window."""
+    query, key, value = module.qkv(hidden).unflatten(1, (3, module.num_heads, -1)).unbind(1)
+    query, key = apply_rotary_pos_emb_vision(query, key, *position_embeddings)
+    output = torch.empty_like(query)
+    for patches in _windows(cu_seqlens):
+        q, k, v = (states[patches].transpose(1, 2) for states in (query, key, value))
+        output[patches] = scaled_dot_product_attention(q, k, v, scale=module.scaling).transpose(1, 2)
+    return module.proj(output.flatten(1))
+
+
+@lru_cache(maxsize=2)  # by the tensor's identity: all blocks get one of the same two
+def _windows(edges: Tensor) -> list[Tensor]:
+    """For each size of window, the indices of the patches: [window, patch]."""
+    starts, sizes = edges[:-1].long(), edges.diff()
+    return [starts[sizes == size, None] + torch.arange(size, device=edges.device) for size in sizes.unique().tolist()]

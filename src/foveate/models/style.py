@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from foveate.errors import check, is_whole
+from foveate.errors import check, check_flags, is_whole
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Style:
 
     def __post_init__(self) -> None:
         check(self.fit in (None, "crop", "pad"), "protocol.fit", self.fit, "crop or pad")
+        check_flags(self, "snap")
         pixels = self.max_pixels
         check(pixels is None or is_whole(pixels, 784), "protocol.max_pixels", pixels, "a whole number of at least 784")
         if self.template is not None:

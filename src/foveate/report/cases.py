@@ -104,12 +104,12 @@ def references(sample: Sample) -> str:
 
 
 def save_pictures(results: list[Result], folder: Path) -> None:
-    """As many strips of each cell that crops as its `pictures` setting asks for, in place of an earlier report's."""
+    """As many strips of each method as its `pictures` setting asks for, in place of an earlier report's."""
     for stale in folder.glob("cell[0-9]*_*.png"):
         stale.unlink(missing_ok=True)
     for number, (result, name) in enumerate(names(results).items(), 1):
         count = result.config.get("pictures") or 0
-        for order, case in enumerate(showcase(result, count * any(row.record.box for row in result.cell.rows)), 1):
+        for order, case in enumerate(showcase(result, count * (result.label.method != "baseline")), 1):
             stem = re.sub(r"[^\w.=+]+", "-", f"cell{number}_{name[:60]}_{order}_{case.sample.id[:60]}", flags=re.ASCII)
             if picture := strip(case, result):
                 with replacing(folder / f"{stem}.png") as scratch:

@@ -32,7 +32,8 @@ def _split(name: str, mark: str) -> str:
 
 def table_rows(results: list[Result]) -> Iterator[Row]:
     for result in results:
-        for split, estimates in [("all", result.estimates | result.costs), *result.splits.items()]:
+        parts = [("'all'" if name == "all" else name, estimates) for name, estimates in result.splits.items()]
+        for split, estimates in [("all", result.estimates | result.costs), *parts]:
             for name, estimate in estimates.items():
                 yield *result.label, _split(split, result.mark), name, *estimate
         cell = result.cell

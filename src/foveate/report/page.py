@@ -20,6 +20,8 @@ TEMPLATES = Path(__file__).with_name("templates")
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in config.items():
+        if not prefix and key in ("changed", "label", "grid", "cells", "seeded"):
+            continue
         text = value if isinstance(value, str) else to_json(value).decode()
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": text}
     return flat

@@ -75,6 +75,8 @@ def troubles(cell: ScoredCell) -> list[str]:
     lines = [f"failed: {cell.error}"] if cell.error else []
     failed = Counter(reason for _, reason in cell.failures)
     inactive = Counter(row.record.inactive for row in cell.rows if row.record.inactive is not None)
+    if 0 < (unscored := sum(not row.judgement.counts for row in cell.rows)) < len(cell.rows):
+        lines.append(f"{unscored} unscored: no reference answer")
     for kind, reasons in (("failed", failed), ("inactive", inactive)):
         lines += [f"{count} {kind}: {reason}" for reason, count in reasons.most_common(3)]
         if rest := sum(count for _, count in reasons.most_common()[3:]):

@@ -92,15 +92,22 @@ class Counts:
             metrics = self.benchmark.metrics(dict(zip(self.by_image, totals.T, strict=True)))
         return {name: values for name, values in metrics.items() if np.isfinite(values[0])}
 
+    @cached_property
+    def support(self) -> dict[str, int]:
+        """The images that each metric rests on: recall, for one, only on those whose answer is yes."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            alone = self.benchmark.metrics(self.by_image)
+        return {name: max(1, int(np.isfinite(values).sum())) for name, values in alone.items()}
+
     def splits(self) -> dict[str, "Counts"]:
         names = sorted({row.sample.split for row in self.rows} - {""})
         return {name: Counts(self.benchmark, [row for row in self.rows if row.sample.split == name]) for name in names}
 
     def estimates(self) -> dict[str, Estimate]:
-        found = {name: self._interval(values) for name, values in self.resampled.items()}
+        found = {name: self._interval(values, self.support[name]) for name, values in self.resampled.items()}
         for name, estimate in found.items():
-            if metric(name).rate and (self.images < FEWEST_IMAGES or estimate.low == estimate.high):
-                found[name] = _binomial(estimate, self.images)
+            if metric(name).rate and estimate.low == estimate.high:
+                found[name] = _binomial(estimate, self.support[name])
         return found
 
     def minus(self, reference: "Counts") -> dict[str, Difference]:
@@ -118,17 +125,18 @@ class Counts:
         found = {}
         for name, values in self.resampled.items():
             if (theirs := reference.resampled.get(name)) is not None:
-                estimate = self._interval(values - theirs)
+                images = min(self.support[name], reference.support[name])
+                estimate = self._interval(values - theirs, images)
                 if metric(name).rate and estimate.low is not None and estimate.low == estimate.high:
-                    estimate = _unanimous(estimate, self.images)
+                    estimate = _unanimous(estimate, images)
                 found[name] = difference(name, estimate, float(theirs[0]), changed >= FEWEST_CHANGED)
         return found
 
-    def _interval(self, values: NDArray) -> Estimate:
+    def _interval(self, values: NDArray, images: int) -> Estimate:
         """The expanded percentile interval (Hesterberg, 2015): plain percentiles are too narrow for few images."""
-        if self.images < 2:
+        if images < FEWEST_IMAGES:
             return Estimate(float(values[0]), n=len(self.rows))
-        tail = NormalDist().cdf(math.sqrt(self.images / (self.images - 1)) * stdtrit(self.images - 1, TAIL))
+        tail = NormalDist().cdf(math.sqrt(images / (images - 1)) * stdtrit(images - 1, TAIL))
         low, high = np.quantile(values[np.isfinite(values)], [tail, 1 - tail]).round(10)  # so that a tie is 0
         return Estimate(float(values[0]), float(low), float(high), len(self.rows))
 
@@ -167,7 +175,7 @@ def paired_difference(cell: ScoredCell, reference: ScoredCell) -> dict[str, Diff
 def mean_of(trials: Sequence[Estimate]) -> Estimate:
     """The mean of repeated trials, with Student's interval."""
     values, samples = np.array([trial.value for trial in trials]), sum(trial.n for trial in trials)
-    if len(values) == 1:
+    if not np.ptp(values):  # the seed changed nothing, which is no reason to be sure
         return trials[0]
     mean = float(values.mean())
     reach = float(-stdtrit(len(values) - 1, TAIL) * values.std(ddof=1) / math.sqrt(len(values)))

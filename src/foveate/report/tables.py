@@ -10,7 +10,7 @@ from foveate.report.layouts import Grid, Slot
 from foveate.report.metrics import metric
 from foveate.report.published import Comparison, compare
 from foveate.report.results import Result, names, tally, telling_fields, troubles
-from foveate.report.statistics import Estimate
+from foveate.report.statistics import FEWEST_CHANGED, Estimate
 
 TONES = {"better": "good", "consistent": "good", "worse": "bad", "differs": "bad"}
 
@@ -117,6 +117,7 @@ def _difference(slot: Slot, reference: Result | None) -> Entry | None:
 def differences_tables(grid: Grid) -> list[Table]:
     """Against the baseline and, for scored files, against each other file."""
     notes = [f"Paired by {grid.unit}, with 95% intervals. Within noise: the interval holds zero."]
+    notes.append(f"Too few to tell: fewer than {FEWEST_CHANGED} images differ.")
     name = names(grid.results)
     baselines = {result.baseline for result in grid.results if result.baseline}
     baseline = next(iter(baselines)).label.method if baselines else ""

@@ -61,7 +61,7 @@ def print_tables(tables: list[Table], results: list[Result], note: str) -> None:
         if table.kind != "details" and (table.kind != "published" or paper or judged):
             terminal.table(table)
     captions = [result for result in results if set(CAPTION_METRICS) <= result.estimates.keys()]
-    if captions and not paper:
+    if captions and not captions[0].settings:  # scored files, in the form that papers quote
         terminal.console.print()
         terminal.say(" / ".join(metric(name).title for name in CAPTION_METRICS), "bold")
         for result, name in names(captions).items():

@@ -1,6 +1,7 @@
 """Objects from configs. Unlike Hydra's `instantiate`, this never reads `${...}` in a resolved text a second time."""
 
 import importlib
+import inspect
 from typing import Any
 
 from foveate.errors import InputError, describe
@@ -22,7 +23,12 @@ def settings_of(config: Config) -> Config:
 def build(config: Config) -> Any:
     if "_target_" not in config:
         raise InputError(f"the config of {config['name']} needs a `_target_`: its class")
-    return find_class(config["_target_"])(**settings_of(config))
+    cls, settings = find_class(config["_target_"]), settings_of(config)
+    try:
+        inspect.signature(cls).bind(**settings)
+    except TypeError as error:
+        raise InputError(f"the settings do not suit {cls.__name__}: {error}") from error
+    return cls(**settings)
 
 
 def _frozen(value: Any) -> Any:

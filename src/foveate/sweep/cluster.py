@@ -34,16 +34,15 @@ def work_as_rank(configs: Sequence[Config]) -> Failures | None:
     failures = work_on_shard(configs, Shard(rank, world), Seat(local_rank, local_world))
     with replacing(markers[rank]) as scratch:
         scratch.write_text(json.dumps(failures))
-    try:
-        present = set(markers[rank].parent.iterdir())  # listing the folder also refreshes an NFS client's view of it
-        everyone = [json.loads(marker.read_text()) for marker in markers if present.issuperset(markers)]
-        if everyone:
-            markers[0].unlink()  # only one of two that finish together succeeds at this
-    except FileNotFoundError:
+    if not set(markers[rank].parent.iterdir()).issuperset(markers):  # a listing also refreshes an NFS client's view
         return None
-    for marker in markers[1:] if everyone else []:
-        marker.unlink(missing_ok=True)
-    return {key: reason for part in everyone for key, reason in part.items()} if everyone else None
+    try:
+        everyone = [json.loads(marker.read_text()) for marker in markers]
+        for marker in markers:
+            marker.unlink()
+    except FileNotFoundError:  # another rank finished at the same moment, and took the first marker
+        return None
+    return {key: reason for part in everyone for key, reason in part.items()}
 
 
 def work_through_launcher(configs: Sequence[Config], hydra_arguments: Sequence[str]) -> Failures:

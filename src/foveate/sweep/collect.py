@@ -41,7 +41,8 @@ def _from_store(cell: Cell, records: dict[str, Record], uses: Counter[str], fail
     with cell.guarded():
         rows = _judge(cell.benchmark, found, cell.config) if found else []
     timing = records.get(cell.latency_key) if cell.config["latency"] else None
-    error = cell.error or failures.get(cell.key) or failures.get(f"{cell.key}/{cell.latency_key}")
+    untimed = None if timing else failures.get(f"{cell.key}/{cell.latency_key}")
+    error = cell.error or failures.get(repr(cell.label)) or untimed
     name = identity.digest([cell.key, cell.label, cell.config["protocol"]["scorer"], *(i.key for i in cell.items)])
     benchmark: Any = getattr(cell, "benchmark", None)  # a cell that failed early has none, and no rows either
     latency = timing.seconds if timing else None

@@ -16,16 +16,18 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from foveate.errors import InputError
 from foveate.sweep.labels import flatten, label
+from foveate.sweep.overrides import normalise
 from foveate.sweep.settings import Config, settle
 
 CONF = Path(__file__).parents[1] / "conf"
 GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
+INTERNAL = ("name", "_target_", "launcher", "grid", "cells")
 MAX_CELLS = 10_000
 
 
@@ -37,22 +39,12 @@ def compose(command: str, overrides: Sequence[str], config_dir: Path | None = No
         if sum(math.prod(map(len, line.values())) for line in lines) > MAX_CELLS:
             raise InputError(f"the sweep is larger than the limit of {MAX_CELLS} cells")
         cells = [composer.cell(command, choice) for line in lines for choice in itertools.product(*line.values())]
-        for key, known in composer.unknown.items():
+        for key, message in composer.unknown.items():
             # An experiment's setting may lose its method to an override, but a user's must be used somewhere.
             if key not in composer.used and (key in given or key.partition(".")[0] not in given):
-                raise InputError(f"unknown option {key}; the options there are {', '.join(known) or 'none'}")
+                raise InputError(message)
     distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
     return label(settle(list(distinct.values())), composer.used)
-
-
-def for_hydra(override: str) -> str:
-    """`steer=pai` chooses from the method group, so that a method needs no second file to be used there."""
-    return re.sub(r"^steer=", "method@steer=", override)
-
-
-def is_sweep(override: str) -> bool:
-    with _one_line_errors():
-        return OverridesParser.create().parse_overrides([override])[0].is_sweep_override()
 
 
 def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
@@ -75,11 +67,11 @@ class _Composer:
         self._parse = functools.cache(lambda text: parser.parse_overrides([text])[0])
         self._presets = functools.cache(self._compose)
         self.used: set[str] = set()
-        self.unknown: dict[str, list[str]] = {}
+        self.unknown: dict[str, str] = {}
 
     def axis(self, text: str) -> tuple[str, list[str]]:
         """An override's key, and the override once for each of its values."""
-        override = self._parse(text := for_hydra(text))
+        override = self._parse(text := normalise(text))
         if not override.is_sweep_override():
             return override.get_key_element().lstrip("+~"), [text]
         if not override.is_discrete_sweep():
@@ -101,7 +93,7 @@ class _Composer:
     def cell(self, command: str, overrides: Sequence[str]) -> Config:
         parsed = [self._parse(text) for text in overrides if not re.fullmatch("method@steer=(null|none)", text)]
         for override in parsed:
-            if _is_group(override) and not override.is_delete() and not isinstance(override.value(), str):
+            if _is_group(override) and not isinstance(override.value(), str):
                 raise InputError(f"{override.input_line}: expected the name of a {override.key_or_group}")
         preset, defaults = self._presets(command, tuple(sorted(str(o.input_line) for o in parsed if not _is_value(o))))
         self.used.update(o.key_or_group for o in parsed if not _is_value(o))
@@ -111,10 +103,15 @@ class _Composer:
             node = OmegaConf.select(config, parent)
             known = [str(name) for name in node] if isinstance(node, DictConfig) else []
             if name in known:
+                inner = OmegaConf.select(config, key)
+                if isinstance(inner, DictConfig) and not isinstance(override.value(), dict):
+                    raise InputError(f"{key} is a group of settings: set one of {', '.join(map(str, inner))} in it")
                 OmegaConf.update(config, key, override.value())
                 keys.append(key)
             else:
-                self.unknown[key] = [name for name in known if not name.startswith("_")]
+                owner = f"{parent}={node.name}" if "name" in known and parent else parent or f"`foveate {command}`"
+                options = ", ".join(name for name in known if name not in INTERNAL) or "none"
+                self.unknown[key] = f"unknown option {key}; {owner} has {options}"
         self.used.update(keys)
         cell = _plain(config)
         changed = [key for key, value in flatten(cell).items() if key in keys and value != defaults.get(key)]
@@ -175,12 +172,10 @@ def _one_line_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        raise InputError(f"unknown {group or 'config'} {name!r}; there are {', '.join(error.options or [])}") from error
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        known = error.options or sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+        hint = "; a hub id or folder goes in model.path=" * (group == "model")
+        raise InputError(f"unknown {group} {name!r}; there are {', '.join(known)}{hint}") from error
     except (HydraException, OmegaConfBaseException) as error:
-        if isinstance(error, OverrideParseException):
-            raise InputError(
-                f"cannot read {error.override}: write key=value, and quote odd text as key=\"'text'\""
-            ) from error
         where = getattr(error, "full_key", None)
         raise InputError(f"{where}: " * bool(where) + str(error).strip().splitlines()[0]) from error

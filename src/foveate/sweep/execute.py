@@ -18,6 +18,7 @@ from foveate.report.inputs import ScoredCell, Sweep
 from foveate.sweep import cluster
 from foveate.sweep.collect import collect, collect_files
 from foveate.sweep.hardware import gpu_count
+from foveate.sweep.labels import flatten
 from foveate.sweep.pending import Failures, pending, untimed
 from foveate.sweep.plan import Cell, Planner, Shard
 from foveate.sweep.processes import Seat, progress_bar, work_here, work_in_processes
@@ -48,7 +49,7 @@ class Run:
 
     @property
     def output(self) -> Path:
-        return Path(self.settings["output"]).expanduser()
+        return Path(self.settings["output"])
 
 
 def execute(run: Run) -> Sweep | None:
@@ -109,13 +110,18 @@ def score(run: Run) -> Sweep:
 
 
 @contextmanager
-def restored(output: Path, logger: Config) -> Iterator[Sweep]:
+def restored(asked: Run, overridden: Sequence[str]) -> Iterator[Sweep]:
     """A saved run, scored again from what the store holds now. Its relative paths hold for as long as the block."""
     try:
-        saved = json.loads((output / "run.json").read_bytes())
+        saved = json.loads((asked.output / "run.json").read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"{output} holds no run.json: set output= to the folder of a run") from error
-    run = Run([config | {"logger": logger} for config in saved["configs"]], saved["command"])
+        raise InputError(f"{asked.output} holds no run.json: set output= to the folder of a run") from error
+    changes = {key: asked.settings[key] for key in ("logger", "pictures") if key == "logger" or key in overridden}
+    changes |= {"store": str(Path(asked.settings["store"]).resolve())} if "store" in overridden else {}
+    run = Run([config | changes for config in saved["configs"]], saved["command"])
+    for key in set(overridden) - {"output", "store"}:
+        if not _values(asked.configs, key) <= _values(run.configs, key):
+            raise InputError(f"the run in {asked.output} had another {key}: use `foveate run`, which reuses the store")
     with chdir(saved["folder"] if Path(saved["folder"]).is_dir() else "."):
         sys.path.extend(saved["python_path"])
         if "keys" in saved:
@@ -124,6 +130,11 @@ def restored(output: Path, logger: Config) -> Iterator[Sweep]:
         else:
             cells = collect_files(run.configs)
         yield _sweep(run, cells, saved["versions"])
+
+
+def _values(configs: Sequence[Config], key: str) -> set[str]:
+    """What a setting, or a group's choice, is in these cells."""
+    return {repr(flat.get(f"{key}.name", flat.get(key))) for flat in map(flatten, configs)}
 
 
 def explain(sweep: Sweep) -> bool:

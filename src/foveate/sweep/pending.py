@@ -6,7 +6,7 @@ from typing import NamedTuple
 from foveate.sweep.plan import Cell, Item
 from foveate.sweep.store import Store
 
-Failures = dict[str, str]  # by "cell key/sample key", or by cell key for a whole cell
+Failures = dict[str, str]  # by "cell key/sample key", or by its label for a whole cell
 
 
 class Todo(NamedTuple):

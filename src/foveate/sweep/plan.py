@@ -1,11 +1,13 @@
 """Everything that can be checked and named before a model loads."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import psutil
 import xxhash
 
 from foveate.benchmarks.base import Benchmark, Sample, select
@@ -63,7 +65,8 @@ class Cell:
 
     @property
     def latency_key(self) -> str:
-        return identity.digest(["latency", *(item.key for item in self.items[: self.config["latency"]])])
+        timed = self.items[: self.config["latency"]]
+        return identity.digest(["latency", self.config["device"], *(item.key for item in timed)])
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -80,6 +83,8 @@ class Planner:
     def __init__(self, download: bool, shard: Shard | None = None, checkpoint: Checkpoint | None = None) -> None:
         self._download, self._shard = download, shard or Shard()
         self._checkpoint = checkpoint  # of a model that the caller has loaded
+        # Such a caller has lived for long, and may be running code that has been edited since.
+        self._imported_at = psutil.Process().create_time() if checkpoint else math.inf
         self._done: dict[str, Any] = {}
         self._order: dict[ImageSource, int] = {}
         self._digests: dict[ImageSource, str | InputError] = {}
@@ -127,7 +132,7 @@ class Planner:
         if checkpoint and not cell.downloads:
             cell.checkpoint = checkpoint
             cell.description = identity.describe_cell(
-                cell.config, checkpoint.revision, cell.protocol, cell.method, cell.steer
+                cell.config, checkpoint.revision, cell.protocol, cell.method, cell.steer, self._imported_at
             )
             cell.key = identity.digest(cell.description)
 

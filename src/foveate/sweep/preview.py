@@ -22,7 +22,7 @@ def preview(configs: Sequence[Config]) -> bool:
         table.add_row(*map(Text, (*cell.label, *_progress(cell, store))))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table)
-    console.print(f"{len(cells)} cells in {configs[0]['dtype']} on {configs[0]['device']}")
+    console.print(f"{len(cells)} cell{'s' * (len(cells) > 1)} in {configs[0]['dtype']} on {configs[0]['device']}")
     for download in dict.fromkeys(download for cell in cells for download in cell.downloads):
         console.print(f"to download: {download}")
     problems = dict.fromkeys(filter(None, map(_problem, cells)))

@@ -60,7 +60,8 @@ def work_on_shard(configs: Sequence[Config], shard: Shard, seat: Seat, advance: 
     todo = pending(cells, store)
     timed = [config for config in configs if config["latency"] and shard.number == 0]
     with progress_bar(0 if advance else len(todo)) as bar:
-        return work_here(todo, untimed(Planner(download=True).plan(timed), store), advance or bar.update, seat)
+        failures = work_here(todo, untimed(Planner(download=True).plan(timed), store), advance or bar.update, seat)
+    return failures | {repr(cell.label): cell.error for cell in cells if cell.error}
 
 
 def work_in_processes(configs: Sequence[Config], shard: Shard, workers: int, advance: Advance) -> Failures:

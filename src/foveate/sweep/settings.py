@@ -1,5 +1,6 @@
 """The settings of a run as a whole: checked, and with every `auto` decided."""
 
+from pathlib import Path
 from typing import Any
 
 from foveate.errors import InputError, check, is_whole
@@ -25,7 +26,7 @@ def settle(cells: list[Config]) -> list[Config]:
             check(is_whole(cell.get(key, 0)), key, cell.get(key), "a whole number from 0 up")
         for key in {"output", "store"} & cell.keys():
             check(isinstance(cell[key], str | int), key, cell[key], "a folder")
-            cell[key] = str(cell[key])
+            cell[key] = str(Path(str(cell[key])).expanduser())
         scorer = cell["protocol"]["scorer"]
         check(scorer in ("standard", "official", "vicrop"), "protocol.scorer", scorer, "standard, official or vicrop")
         if "dtype" in cell:
@@ -35,7 +36,6 @@ def settle(cells: list[Config]) -> list[Config]:
 
 def _choose_hardware(cell: Config) -> None:
     check(cell["device"] in ("auto", "cpu", "cuda"), "device", cell["device"], "auto, cpu or cuda")
-    check(cell["dtype"] in ("auto", *DTYPES), "dtype", cell["dtype"], "auto, " + ", ".join(DTYPES))
     check(isinstance(cell["dry_run"], bool), "dry_run", cell["dry_run"], "true or false")
     launcher = cell["launcher"] or {}
     if (launcher.get("nodes") or 1) * (launcher.get("tasks_per_node") or 1) > 1:
@@ -45,3 +45,4 @@ def _choose_hardware(cell: Config) -> None:
         cell["device"] = "cuda" if (asks_for_gpus if launcher else gpu_count()) else "cpu"
     if cell["dtype"] == "auto":
         cell["dtype"] = cell["model"]["gpu_dtype"] if cell["device"] == "cuda" else "float32"
+    check(cell["dtype"] in DTYPES, "dtype", cell["dtype"], "auto, " + ", ".join(DTYPES))

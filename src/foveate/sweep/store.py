@@ -25,6 +25,10 @@ from foveate.records import Record
 FORMAT = "v1"
 
 
+class StoreError(InputError):
+    """Nothing more can be kept, so the run has to end."""
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser() / FORMAT
@@ -96,7 +100,7 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise InputError(f"cannot write to the store {self.folder.parent}: {error.strerror}") from error
+            raise StoreError(f"cannot write to the store {self.folder.parent}: {error.strerror}") from error
 
 
 def encode(key: str, record: Record) -> bytes:

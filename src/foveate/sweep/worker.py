@@ -1,6 +1,7 @@
 """Runs missing samples on one device, model by model, and stores each as it finishes."""
 
 import gc
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from foveate.sweep.building import find_class
 from foveate.sweep.pending import Failures, Todo
 from foveate.sweep.plan import Cell, Item, image_digest
 from foveate.sweep.settings import Config
-from foveate.sweep.store import Store, encode
+from foveate.sweep.store import Store, StoreError, encode
 
 
 @dataclass
@@ -61,14 +62,17 @@ class Worker:
     def _run_model(self, example: Cell, todo: list[Todo], to_time: list[Cell], failures: Failures) -> None:
         try:
             model = self.model or load_model(example.config, example.checkpoint, self.device)
+            self._generate(model, todo, failures)
+            for cell in to_time:
+                self._time(model, cell, failures)
+        except StoreError:
+            raise
         except Exception as error:  # the other models go on
-            reason = f"cannot load {example.label.model}: {describe(error)}"
-            failures |= {cell.key: reason for cell in (*(job.cell for job in todo), *to_time)}
-            self.advance(len(todo))
-            return
-        self._generate(model, todo, failures)
-        for cell in to_time:
-            self._time(model, cell, failures)
+            if os.environ.get("FOVEATE_TRACEBACK"):
+                raise
+            keys = [*(job.key for job in todo), *(f"{cell.key}/{cell.latency_key}" for cell in to_time)]
+            for key in keys:  # a failure counts only where the store has no record
+                failures.setdefault(key, f"{example.label.model} failed: {describe(error)}")
 
     def _generate(self, model: Model, todo: list[Todo], failures: Failures) -> None:
         by_image = defaultdict(list)
