@@ -99,11 +99,13 @@ class Engine:
 
     @contextmanager
     def _started(self) -> Iterator[None]:
-        self._pool = ThreadPoolExecutor(self._threads)
+        cores = torch.get_num_threads()
+        self._pool = ThreadPoolExecutor(self._threads, initializer=_keep_to_one_core)
         try:
             yield
         finally:
             self._pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)  # for threads to come
             self.scheduler.release()
 
     def _has_room(self) -> bool:
@@ -234,6 +236,12 @@ class Engine:
         return Result(
             token_ids, decode(token_ids), window, attention, heads, logits, log_probs, steps[-1].edited, decode
         )
+
+
+def _keep_to_one_core() -> None:
+    """Else each thread would start an OpenMP team of its own, and all teams would sleep and wake at every operator."""
+    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
+    torch.set_num_threads(1)
 
 
 def _lazily(start: Callable[[Image], Plan], image: Image) -> Plan:

@@ -1,9 +1,10 @@
-"""Float32 linear layers through oneDNN on x86 CPUs.
+"""Speed on a CPU, chiefly by running float32 linear layers through oneDNN on x86.
 
 PyTorch sends them to MKL, which runs at less than half oneDNN's speed on AMD processors. Both compute in float32.
 These are the operators that `torch.compile` itself emits on CPU.
 """
 
+import ctypes
 import platform
 from contextlib import AbstractContextManager
 from typing import TypeGuard
@@ -22,6 +23,14 @@ def free_host_bytes() -> int:
     import psutil  # a GPU host need not have it
 
     return psutil.virtual_memory().available
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each large activation back to the kernel, which then has to map and zero it again."""
+    if platform.libc_ver()[0] == "glibc":
+        mmap_threshold, trim_threshold = -3, -1
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 * 2**20)
 
 
 def fast_linear(network: nn.Module) -> AbstractContextManager[None]:

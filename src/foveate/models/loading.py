@@ -8,6 +8,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from foveate.errors import InputError
 from foveate.models.base import Model
+from foveate.models.cpu import keep_freed_memory
 from foveate.models.janus import Janus
 from foveate.models.llava import Llava
 from foveate.models.qwen import Qwen
@@ -18,6 +19,8 @@ FAMILIES = {family.model_type: family for family in (Janus, Llava, Qwen, SmolVLM
 
 def load(folder: Path | str, dtype: str = "float32", device: str = "cpu", family: type[Model] | None = None) -> Model:
     transformers.logging.disable_progress_bar()
+    if device == "cpu":
+        keep_freed_memory()
     network, report = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
         raise InputError(f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
