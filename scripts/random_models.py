@@ -1,6 +1,5 @@
 """Random-weight models of the real classes, at toy or full size, and inputs for them. Nothing is downloaded."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -199,8 +198,7 @@ def _smolvlm(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
 
 def save_tools(folder: Path) -> dict[str, Path]:
     """Toy CLIP, SAM and YOLO checkpoints, by the name of the setting that takes each."""
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-    from ultralytics import YOLO
+    from foveate.methods.tool_crops import load_yolo  # a GPU host need not have its libraries
 
     torch.manual_seed(0)
     tokenizer = _tokenizer("llava")
@@ -216,7 +214,7 @@ def save_tools(folder: Path) -> dict[str, Path]:
     sam = hf.SamModel(
         hf.SamConfig(vision_config=vision, prompt_encoder_config={"hidden_size": 32}, mask_decoder_config=decoder)
     )
-    yolo = YOLO("yolov8n.yaml")
+    yolo = load_yolo("yolov8n.yaml")
     with torch.no_grad():  # make both sure of themselves, or they would offer no box
         for name, weight in sam.named_parameters():
             weight.normal_(std=0.02 if "vision_encoder" in name and weight.ndim > 1 else 0.5)

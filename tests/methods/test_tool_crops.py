@@ -6,6 +6,7 @@ import torch
 import transformers
 from cli_runs import Output, foveate
 from harness import picture
+from PIL import Image
 
 from foveate.methods.tool_crops import ClipCrop, ToolCrop
 
@@ -27,6 +28,10 @@ def test_each_tool_crops_through_the_command_line(tools, toy_run):
     assert all(0 <= left < right <= 120 and 0 <= top < bottom <= 90 for left, top, right, bottom in boxes.values())
     assert boxes["clip_crop"] != [0, 0, 120, 90]
     assert all((sample["box"] == [0, 0, 120, 90]) == bool(sample.get("inactive")) for sample in Output().samples)
+
+
+def test_yolo_leaves_pillow_alone(tools):
+    assert Image.open.__module__ == "PIL.Image"
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 from PIL.Image import Image
 
 from foveate.download import fetch
@@ -106,7 +107,7 @@ class YoloCrop(ToolCrop):
         import torch
 
         # Given a device's name instead, Ultralytics would change CUDA_VISIBLE_DEVICES and the number of threads.
-        (found,) = _yolo(self._weights).predict(image, device=torch.device(device), verbose=False)
+        (found,) = load_yolo(self._weights).predict(image, device=torch.device(device), verbose=False)
         return self.best(image, [tuple(box) for box in found.boxes.xyxy.int().tolist()], wording, device)
 
     @property
@@ -146,7 +147,11 @@ def _pipeline(task: str, path: str, device: str) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _yolo(weights: Path) -> Any:
-    # Left to itself, Ultralytics sends usage statistics and installs packages.
+def load_yolo(weights: Path | str) -> Any:
+    # Left to itself, Ultralytics sends usage statistics, installs packages, and replaces Pillow's `open`.
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-    return require("ultralytics", "yolo").YOLO(weights)
+    pillows_open = PIL.Image.open
+    try:
+        return require("ultralytics", "yolo").YOLO(weights)
+    finally:
+        PIL.Image.open = pillows_open
