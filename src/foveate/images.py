@@ -46,8 +46,11 @@ class ImageFile:
 
 
 def load_image(source: ImageSource) -> Image.Image:
-    data = source.read()
-    too_large = InputError(f"image {source.name} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+    return decode_image(source.read(), source.name)
+
+
+def decode_image(data: bytes, name: str) -> Image.Image:
+    too_large = InputError(f"image {name} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     try:
         image = Image.open(io.BytesIO(data))
         if image.width * image.height <= MAX_PIXELS:
@@ -55,9 +58,9 @@ def load_image(source: ImageSource) -> Image.Image:
     except Image.DecompressionBombError:
         pass
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"cannot decode image {source.name}: not an image file") from error
+        raise InputError(f"cannot decode image {name}: not an image file") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"cannot decode image {source.name}: {error}") from error
+        raise InputError(f"cannot decode image {name}: {error}") from error
     raise too_large
 
 

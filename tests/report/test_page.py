@@ -110,6 +110,12 @@ def test_the_page_fits_its_window(show, width):
     assert all(part in page.inner_text("main") for part in ("foveate run -m", "0.1.0", "hub/toy"))
 
 
+def test_points_that_hide_each_other_can_be_read_in_the_legend(show):
+    page = show(cell("baseline", first(6, 12)), cell("pai", first(6, 12)))
+    entries = page.locator(".scatter .legend li").all_inner_texts()
+    assert ["baseline Accuracy 50.0" in entries[0], "pai Accuracy 50.0" in entries[1]] == [True, True]
+
+
 def test_plots_hold_the_results():
     gains, _, over_p, _, heat = make_plots(summarise(sweep(*grid())))
     assert [round(point.x.value * 0.12) for point in gains.series[""]] == [1, 2, -3, -2]

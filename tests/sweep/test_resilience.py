@@ -13,6 +13,7 @@ import pytest
 from cli_runs import Output, foveate, start, stored, write_questions
 
 from foveate.records import Record
+from foveate.sweep import worker
 from foveate.sweep.store import Store, encode
 
 
@@ -78,8 +79,25 @@ def test_a_dead_worker_ends_the_run_and_other_workers_complete_it(sweep):
     _, errors = process.communicate(timeout=30)
     assert process.returncode == 1
     assert "ended with exit code -9" in errors.splitlines()[-1]
-    assert not any(worker.is_running() for worker in workers)
+    assert not any(child.is_running() for child in workers)
     assert foveate("run", *overrides, "workers=1") == 0
+    assert finished_as_expected()
+
+
+def test_an_image_edited_during_the_run_is_not_stored_under_its_old_content(sweep, monkeypatch):
+    overrides, load_model = sweep(2), worker.load_model
+    original = Path("0.png").read_bytes()
+
+    def edit_then_load(*arguments):
+        Path("0.png").write_bytes(Path("1.png").read_bytes())
+        return load_model(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "load_model", edit_then_load)
+        assert foveate("run", *overrides) != 0
+    assert "0.png changed during the run" in Path("outputs/run/samples.jsonl").read_text()
+    Path("0.png").write_bytes(original)
+    assert foveate("run", *overrides) == 0
     assert finished_as_expected()
 
 

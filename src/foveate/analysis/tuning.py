@@ -114,7 +114,8 @@ def _stage(run: Run, name: str, configs: list[Config]) -> Sweep:
 def _compare(finalists: list[ScoredCell], path: Path) -> None:
     """Print and save the paired differences, the winner's first."""
     names = [cell.label.variant or "baseline" for cell in finalists]
-    print(f"\nHeld out: {Counts.of(finalists[0]).images:,} images; differences with 95% intervals")
+    images = Counts.of(finalists[0]).images
+    print(f"\nHeld out: {images:,} image{'s' * (images != 1)}; differences with 95% intervals")
     rows = []
     for ours, theirs in [(2, 1), (2, 0), (1, 0)] if len(finalists) == 3 else [(1, 0)]:
         differences = paired_difference(finalists[ours], finalists[theirs])

@@ -1,6 +1,6 @@
 """Speed on a CPU, chiefly by running float32 linear layers through oneDNN on x86.
 
-PyTorch sends them to MKL, which runs at less than half oneDNN's speed on AMD processors. Both compute in float32.
+PyTorch sends them to MKL, which on some AMD processors runs at under half oneDNN's speed. Both compute in float32.
 These are the operators that `torch.compile` itself emits on CPU.
 """
 

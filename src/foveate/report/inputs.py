@@ -47,3 +47,11 @@ class Sweep:
     cells: list[ScoredCell]
     note: str = ""  # shown with every table
     versions: dict[str, str] = field(default_factory=dict)
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's settings by their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

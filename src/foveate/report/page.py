@@ -8,28 +8,24 @@ from typing import Any
 import jinja2
 
 from foveate.report.data import to_json
-from foveate.report.inputs import Sweep
+from foveate.report.inputs import Sweep, flatten
 from foveate.report.plots import make_plots
 from foveate.report.results import Result, names
 from foveate.report.tables import Table
 from foveate.report.viewer import MOST_PICTURES, MOST_SAMPLES, viewer_data
 
 TEMPLATES = Path(__file__).with_name("templates")
+BOOKKEEPING = ("changed", "label", "grid", "cells", "seeded")
 
 
-def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in config.items():
-        if not prefix and key in ("changed", "label", "grid", "cells", "seeded"):
-            continue
-        text = value if isinstance(value, str) else to_json(value).decode()
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": text}
-    return flat
+def _texts(config: dict[str, Any]) -> dict[str, str]:
+    shown = flatten({key: value for key, value in config.items() if key not in BOOKKEEPING})
+    return {key: value if isinstance(value, str) else to_json(value).decode() for key, value in shown.items()}
 
 
 def _settings(results: list[Result]) -> dict[str, dict[str, str]]:
     """What all cells share, then what each has of its own."""
-    configs = {name: _flat(result.config) for result, name in names(results).items()}
+    configs = {name: _texts(result.config) for result, name in names(results).items()}
     first = next(iter(configs.values()), {})
     shared = {key: value for key, value in first.items() if all(each.get(key) == value for each in configs.values())}
     own = {name: {key: value for key, value in each.items() if key not in shared} for name, each in configs.items()}

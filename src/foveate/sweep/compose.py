@@ -21,7 +21,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from foveate.errors import InputError
-from foveate.sweep.labels import flatten, label
+from foveate.report.inputs import flatten
+from foveate.sweep.labels import label
 from foveate.sweep.overrides import normalise
 from foveate.sweep.settings import Config, settle
 

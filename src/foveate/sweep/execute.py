@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any
 from foveate.errors import InputError
 from foveate.files import replacing
 from foveate.models.checkpoint import Checkpoint
-from foveate.report.inputs import ScoredCell, Sweep
+from foveate.report.inputs import ScoredCell, Sweep, flatten
 from foveate.sweep import cluster
 from foveate.sweep.collect import collect, collect_files
 from foveate.sweep.hardware import gpu_count
-from foveate.sweep.labels import flatten
 from foveate.sweep.pending import Failures, pending, untimed
 from foveate.sweep.plan import Cell, Planner, Shard
 from foveate.sweep.processes import Seat, progress_bar, work_here, work_in_processes

@@ -4,14 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+from foveate.report.inputs import flatten
 from foveate.sweep.settings import Config
-
-
-def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
 
 
 def label(cells: list[Config], overridden: Collection[str]) -> list[Config]:

@@ -15,7 +15,7 @@ from foveate.engine.driver import Engine, Outcome, Scene
 from foveate.engine.memory import Budget
 from foveate.engine.passes import Plan
 from foveate.errors import InputError, describe
-from foveate.images import load_image
+from foveate.images import decode_image
 from foveate.methods.base import Answer
 from foveate.models.base import Model
 from foveate.models.checkpoint import Checkpoint
@@ -113,10 +113,10 @@ def _scene(jobs: Sequence[Todo]) -> Scene:
 
 
 def _load(item: Item) -> Image:
-    image = load_image(item.sample.image)
-    if image_digest(item.sample.image.read()) != item.image_digest:
-        raise InputError(f"image {item.sample.image.name} changed during the run")
-    return image
+    data, name = item.sample.image.read(), item.sample.image.name
+    if image_digest(data) != item.image_digest:
+        raise InputError(f"image {name} changed during the run")
+    return decode_image(data, name)
 
 
 def _start(job: Todo, image: Image) -> Plan[Answer]:
