@@ -30,6 +30,8 @@ def test_repeating_an_images_questions_does_not_narrow_a_correlation():
     pairs = [(Scored(Sample("", at, ""), Record(""), Judgement({})), xs[at], ys[at]) for at in range(30)]
     once = correlation(pairs)
     assert once.value == pytest.approx(stats.pearsonr(xs, ys).statistic)
+    assert once[1:3] == pytest.approx(stats.pearsonr(xs, ys).confidence_interval(), abs=0.15)
+    assert correlation([*pairs, (pairs[0][0], 0.0, 0.0)])[1:3] == pytest.approx(once[1:3], abs=0.05)
     assert correlation(pairs * 18)[:3] == pytest.approx(once[:3])
     assert np.isnan(correlation((row, x, 0.1) for row, x, _ in pairs).value)
 

@@ -9,17 +9,22 @@ from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement
 from foveate.report.inputs import Scored
-from foveate.report.statistics import FEWEST_IMAGES, Counts, Estimate
+from foveate.report.statistics import Counts, Estimate
 
 Sums = Mapping[str, NDArray]
+Terms = Iterable[tuple[Scored, Mapping[str, float]]]
 
 
-def estimate(terms: Iterable[tuple[Scored, Mapping[str, float]]], statistic: Callable[[Sums], NDArray]) -> Estimate:
-    """`statistic` of the summed terms, each from some sample. NaN where it is undefined."""
+def estimate(terms: Terms, statistic: Callable[[Sums], NDArray], between_images: bool = False) -> Estimate:
+    """`statistic` of the summed terms, each from some sample. NaN where it is undefined.
+
+    It rests on the images that define it alone or, if it compares one image with another, on all.
+    """
     rows = [row._replace(judgement=Judgement(counts)) for row, counts in terms]
     counts = Counts(cast(Benchmark, SimpleNamespace(metrics=lambda sums: {"": statistic(sums)})), rows)
-    found = counts.estimates().get("", Estimate(np.nan, n=len(rows)))
-    return found if counts.images >= FEWEST_IMAGES else found._replace(low=None, high=None)
+    if between_images:
+        counts.support = {"": counts.images}
+    return counts.estimates().get("", Estimate(np.nan, n=len(rows)))
 
 
 def mean(values: Iterable[tuple[Scored, float]]) -> Estimate:
@@ -40,7 +45,7 @@ def correlation(pairs: Iterable[tuple[Scored, float, float]]) -> Estimate:
     def pearson(sums: Sums) -> NDArray:
         return scatter(sums, "xy") / np.sqrt(scatter(sums, "xx") * scatter(sums, "yy"))
 
-    return estimate(((row, moments(x, y)) for row, x, y in pairs), pearson)
+    return estimate(((row, moments(x, y)) for row, x, y in pairs), pearson, between_images=True)
 
 
 def show(found: Estimate) -> str:

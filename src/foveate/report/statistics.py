@@ -97,7 +97,8 @@ class Counts:
         """The images that each metric rests on: recall, for one, only on those whose answer is yes."""
         with np.errstate(divide="ignore", invalid="ignore"):
             alone = self.benchmark.metrics(self.by_image)
-        return {name: max(1, int(np.isfinite(values).sum())) for name, values in alone.items()}
+        # What no image defines alone, such as a correlation, rests on them all.
+        return {name: int(np.isfinite(values).sum()) or self.images for name, values in alone.items()}
 
     def splits(self) -> dict[str, "Counts"]:
         names = sorted({row.sample.split for row in self.rows} - {""})
