@@ -29,7 +29,7 @@ for line in open(sys.argv[1]):
 LIBRARY = """
 import pathlib, sys
 from foveate.benchmarks.chair import Chair
-from foveate.benchmarks.predictions import read_predictions
+from foveate.benchmarks.formats.predictions import read_predictions
 chair = Chair(truth=sys.argv[2], vocabulary=sys.argv[3])
 samples = chair.samples()
 captions = read_predictions(pathlib.Path(sys.argv[1]), samples)

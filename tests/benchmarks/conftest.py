@@ -2,7 +2,9 @@ import pytest
 from huggingface_hub import constants
 
 from foveate import download
-from foveate.benchmarks import chair, chair_words, folders
+from foveate.benchmarks import chair
+from foveate.benchmarks.scoring import chair_words
+from foveate.benchmarks.sources import folders
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ from benchmark_servers import json_lines, totals
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foveate.benchmarks import readers, vqa
 from foveate.benchmarks.aokvqa import Aokvqa
 from foveate.benchmarks.base import Sample
 from foveate.benchmarks.pope import Pope
+from foveate.benchmarks.scoring import replies as readers
+from foveate.benchmarks.scoring import vqa
 from foveate.benchmarks.textvqa import Textvqa
 from foveate.benchmarks.vstar import Vstar
 

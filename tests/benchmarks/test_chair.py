@@ -8,11 +8,11 @@ from benchmark_servers import json_lines, swatch, totals, zipped
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from foveate.benchmarks import coco_truth
 from foveate.benchmarks.base import Sample
 from foveate.benchmarks.chair import Chair
-from foveate.benchmarks.chair_words import ChairVocabulary
-from foveate.benchmarks.predictions import read_predictions
+from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.benchmarks.scoring.chair_words import ChairVocabulary
+from foveate.benchmarks.sources import coco_truth
 from foveate.errors import InputError
 
 
@@ -151,7 +151,7 @@ def test_nltk_data_is_demanded_then_fetched(shared, site):
         )
     program = f"""
 import nltk, pytest
-from foveate.benchmarks import chair_words
+from foveate.benchmarks.scoring import chair_words
 nltk.data.path.clear()
 chair_words.NLTK_SITE = {site.url!r}
 with pytest.raises(ValueError, match="foveate prepare dataset=chair"):

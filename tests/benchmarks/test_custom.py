@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from foveate.benchmarks.base import Sample
 from foveate.benchmarks.custom import Custom
-from foveate.benchmarks.tables import MAX_BYTES
+from foveate.benchmarks.formats.entries import MAX_BYTES
 from foveate.errors import InputError
 from foveate.images import load_image
 

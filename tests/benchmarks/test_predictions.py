@@ -1,7 +1,7 @@
 import pytest
 
 from foveate.benchmarks.base import Sample
-from foveate.benchmarks.predictions import read_predictions
+from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.errors import InputError
 
 SAMPLES = [Sample("42", None, ""), Sample("007", None, "")]

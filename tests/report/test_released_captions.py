@@ -4,7 +4,7 @@ import pytest
 from report_sweeps import read_csv
 
 from foveate.benchmarks.chair import Chair
-from foveate.benchmarks.predictions import read_predictions
+from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.records import Record
 from foveate.report.inputs import Label, Scored, ScoredCell, Sweep
 from foveate.report.write import write_report

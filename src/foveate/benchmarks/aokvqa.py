@@ -6,16 +6,16 @@ from functools import cached_property
 from string import ascii_uppercase as LETTERS
 
 from foveate.benchmarks.base import Judgement, Sample, Scorer, one_of
-from foveate.benchmarks.folders import coco_id
-from foveate.benchmarks.published import Published
-from foveate.benchmarks.questions import UNSCORED, judge_reading, scored
-from foveate.benchmarks.readers import exact_choice, plain_choice
-from foveate.benchmarks.tables import Row
+from foveate.benchmarks.formats.entries import Entry
+from foveate.benchmarks.scoring.questions import UNSCORED, judge_reading, scored
+from foveate.benchmarks.scoring.replies import exact_choice, plain_choice
+from foveate.benchmarks.sources.folders import coco_id
+from foveate.benchmarks.sources.question_set import QuestionSet
 from foveate.images import ImageFile
 
 
 @dataclass(kw_only=True)
-class Aokvqa(Published):
+class Aokvqa(QuestionSet):
     name = folder = "aokvqa"
     count = 1145
     hub_files = "data/validation-*"
@@ -27,15 +27,15 @@ class Aokvqa(Published):
     def __post_init__(self) -> None:
         one_of("mode", self.mode, ("direct", "choice"))
 
-    def from_hub(self, row: Row) -> Row:
+    def from_hub(self, row: Entry) -> Entry:
         if isinstance(answers := row["direct_answers"], str):
             row["direct_answers"] = ast.literal_eval(answers)
         return row
 
-    def image_name(self, row: Row) -> str:
+    def image_name(self, row: Entry) -> str:
         return f"{coco_id(row.text('image_id'), row.where):012d}.jpg"
 
-    def sample(self, row: Row, image: ImageFile) -> Sample:
+    def sample(self, row: Entry, image: ImageFile) -> Sample:
         key, question = row.text("question_id"), row.text("question")
         if self.mode == "direct":
             return Sample(key, image, question, "open", row.texts("direct_answers"))

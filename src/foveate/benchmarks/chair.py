@@ -10,11 +10,12 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from foveate.benchmarks import chair_words, coco_truth
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, one_of, refuse_repeats, some
-from foveate.benchmarks.captions import Named, caption_metrics, judge_caption
-from foveate.benchmarks.folders import ImageFolder, coco_id
-from foveate.benchmarks.tables import as_path, read_text
+from foveate.benchmarks.formats.entries import as_path, read_text
+from foveate.benchmarks.scoring import chair_words
+from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
+from foveate.benchmarks.sources import coco_truth
+from foveate.benchmarks.sources.folders import ImageFolder, coco_id
 from foveate.errors import InputError
 from foveate.files import cache_dir
 

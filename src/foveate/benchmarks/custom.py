@@ -12,13 +12,13 @@ from typing import get_args
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Judgement, Sample, Scorer, Task, arrange, one_of, some
-from foveate.benchmarks.captions import Named, caption_metrics, judge_caption
-from foveate.benchmarks.folders import ImageFolder
-from foveate.benchmarks.plain_words import PlainVocabulary
-from foveate.benchmarks.questions import UNSCORED, Questions, scored
-from foveate.benchmarks.readers import plain_yes_no
-from foveate.benchmarks.tables import JSON, Row, as_path, read_rows
-from foveate.benchmarks.vqa import tidy
+from foveate.benchmarks.formats.entries import JSON, Entry, as_path, read_entries
+from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
+from foveate.benchmarks.scoring.plain_words import PlainVocabulary
+from foveate.benchmarks.scoring.questions import UNSCORED, Questions, scored
+from foveate.benchmarks.scoring.replies import plain_yes_no
+from foveate.benchmarks.scoring.vqa import tidy
+from foveate.benchmarks.sources.folders import ImageFolder
 from foveate.errors import InputError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
@@ -53,7 +53,7 @@ class Custom(Questions):
         if self.path is None:
             raise InputError("dataset=custom needs dataset.path=, a CSV or JSONL file or a folder of images")
         path = as_path(self.path)
-        rows = _folder_rows(path) if path.is_dir() else read_rows(path, ["image"])
+        rows = _folder_rows(path) if path.is_dir() else read_entries(path, ["image"])
         folder = ImageFolder(path if path.is_dir() else path.parent)
         if self.images is not None:
             folder = ImageFolder.given(self.images)
@@ -99,7 +99,7 @@ class Custom(Questions):
             raise InputError("finding objects in captions needs dataset.vocabulary=")
         return self._vocabulary
 
-    def _infer_task(self, rows: list[Row], path: Path) -> Task:
+    def _infer_task(self, rows: list[Entry], path: Path) -> Task:
         if self.vocabulary is None and any("objects" in row and "question" not in row for row in rows):
             raise InputError(f"{path} lists `objects`: scoring them needs dataset.vocabulary=")
         if self.vocabulary is not None or (path.is_dir() and self.question is None):
@@ -107,7 +107,7 @@ class Custom(Questions):
         answers = {tidy(answer) for row in rows for answer in _values(row, ANSWERS)}
         return "yes_no" if answers and answers <= YES_NO.keys() and not any(map(_options, rows)) else "open"
 
-    def _sample(self, row: Row, key: str, task: Task, folder: ImageFolder) -> Sample:
+    def _sample(self, row: Entry, key: str, task: Task, folder: ImageFolder) -> Sample:
         question = _cell(row, "question") or ("" if self.question is None else str(self.question))
         answers = _values(row, ANSWERS)
         options: tuple[str, ...] = ()
@@ -136,39 +136,39 @@ class Custom(Questions):
         return Sample(key, image, question, task, answers, options, _cell(row, "split"))
 
 
-def _folder_rows(folder: Path) -> list[Row]:
+def _folder_rows(folder: Path) -> list[Entry]:
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
     names = sorted(file.as_posix() for file in files if not any(part.startswith(".") for part in file.parts))
-    return [Row({"id": name, "image": name}, str(folder / name)) for name in names]
+    return [Entry({"id": name, "image": name}, str(folder / name)) for name in names]
 
 
-def _cell(row: Row, key: str) -> str:
+def _cell(row: Entry, key: str) -> str:
     return row.text(key).strip() if key in row else ""
 
 
-def _filled(row: Row, key: str) -> str:
+def _filled(row: Entry, key: str) -> str:
     if not (text := row.text(key).strip()):
         raise row.error(f"`{key}` is empty")
     return text
 
 
-def _values(row: Row, columns: re.Pattern[str]) -> tuple[str, ...]:
+def _values(row: Entry, columns: re.Pattern[str]) -> tuple[str, ...]:
     return tuple(filter(None, _cells(row, columns)))
 
 
-def _cells(row: Row, columns: re.Pattern[str]) -> list[str]:
+def _cells(row: Entry, columns: re.Pattern[str]) -> list[str]:
     """What the matching columns hold. Only a column with a plural name is split."""
     cells: list[str] = []
     # By length first, so that option_10 follows option_9.
     for key in sorted(filter(columns.fullmatch, row), key=lambda key: (len(key), key)):
         if key.endswith("s") and isinstance(text := row[key], str):
-            cells += Row({key: _split(text.strip(), row)}, row.where).texts(key)
+            cells += Entry({key: _split(text.strip(), row)}, row.where).texts(key)
         else:
             cells += row.texts(key)
     return [cell.strip() for cell in cells]
 
 
-def _split(text: str, row: Row) -> list[object]:
+def _split(text: str, row: Entry) -> list[object]:
     if not (text.startswith("[") and text.endswith("]")):
         return list(text.split("|"))
     try:
@@ -177,7 +177,7 @@ def _split(text: str, row: Row) -> list[object]:
         raise row.error(f'write the list {text[:60]} as red|blue, or as JSON: ["red", "blue"]') from error
 
 
-def _options(row: Row) -> tuple[str, ...]:
+def _options(row: Entry) -> tuple[str, ...]:
     cells = _cells(row, OPTIONS)
     options = tuple(filter(None, cells))
     if not all(cells[: len(options)]):
@@ -185,7 +185,7 @@ def _options(row: Row) -> tuple[str, ...]:
     return options
 
 
-def _letter(answer: str, options: tuple[str, ...], row: Row) -> str:
+def _letter(answer: str, options: tuple[str, ...], row: Entry) -> str:
     """An answer given as an option's letter or as its text."""
     letters = dict(zip(LETTERS, options, strict=False))
     meant = [letter for letter, option in letters.items() if option == answer] or [

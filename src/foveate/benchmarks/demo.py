@@ -5,7 +5,7 @@ from pathlib import Path
 from foveate.benchmarks.base import one_of
 from foveate.benchmarks.custom import Custom
 
-FOLDER = Path(__file__).with_name("demo_data")
+FOLDER = Path(__file__).parents[1] / "demo_data"
 
 
 class Demo(Custom):

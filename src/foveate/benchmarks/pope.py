@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveate.benchmarks.base import Sample, one_of
-from foveate.benchmarks.published import Published
-from foveate.benchmarks.tables import Row, read_rows
+from foveate.benchmarks.formats.entries import Entry, read_entries
+from foveate.benchmarks.sources.question_set import QuestionSet
 from foveate.errors import InputError
 from foveate.images import ImageFile
 
@@ -14,7 +14,7 @@ SPLITS = ("random", "popular", "adversarial")
 
 
 @dataclass(kw_only=True)
-class Pope(Published):
+class Pope(QuestionSet):
     name = folder = "pope"
     count = 9000
     hub_files = "data/test-*"
@@ -34,28 +34,28 @@ class Pope(Published):
             raise InputError(f"POPE's questions here include none of dataset.splits={self.splits}")
         return samples
 
-    def read(self, path: Path) -> Iterator[Row]:
+    def read(self, path: Path) -> Iterator[Entry]:
         for file in [path / f"coco_pope_{split}.json" for split in self.splits] if path.is_dir() else [path]:
-            for row in read_rows(file):
+            for row in read_entries(file):
                 row["split"] = _split(file.name, row)
                 yield row
 
-    def from_hub(self, row: Row) -> Row:
+    def from_hub(self, row: Entry) -> Entry:
         text = row.text("question").replace("imange", "image")  # a slip that the official files have since mended
         row.update(text=text, label=row["answer"], split=_split(row.text("category"), row))
         return row
 
-    def image_name(self, row: Row) -> str:
+    def image_name(self, row: Entry) -> str:
         return row.text("image")
 
-    def sample(self, row: Row, image: ImageFile) -> Sample:
+    def sample(self, row: Entry, image: ImageFile) -> Sample:
         label, split = row.text("label").strip().lower(), row["split"]
         if label not in ("yes", "no"):
             raise row.error(f"the label {label!r} is neither yes nor no")
         return Sample(f"{split}/{row.text('question_id')}", image, row.text("text"), "yes_no", (label,), split=split)
 
 
-def _split(name: str, row: Row) -> str:
+def _split(name: str, row: Entry) -> str:
     for split in SPLITS:
         if split in name.lower():
             return split

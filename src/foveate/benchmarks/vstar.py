@@ -4,26 +4,26 @@ import re
 from string import ascii_uppercase as LETTERS
 
 from foveate.benchmarks.base import Judgement, Sample, Scorer
-from foveate.benchmarks.published import Published
-from foveate.benchmarks.questions import judge_reading
-from foveate.benchmarks.readers import lmms_eval_choice
-from foveate.benchmarks.tables import Row
+from foveate.benchmarks.formats.entries import Entry
+from foveate.benchmarks.scoring.questions import judge_reading
+from foveate.benchmarks.scoring.replies import lmms_eval_choice
+from foveate.benchmarks.sources.question_set import QuestionSet
 from foveate.images import ImageFile
 
 OPTION = re.compile(r"^\(([A-Z])\) (.*)", re.MULTILINE)
 
 
-class Vstar(Published):
+class Vstar(QuestionSet):
     name = "vstar"
     count = 191
     hub_files = "data/test-*"
     folder = "vstar_bench"
     file = "test_questions.jsonl"
 
-    def image_name(self, row: Row) -> str:
+    def image_name(self, row: Entry) -> str:
         return row.text("image")
 
-    def sample(self, row: Row, image: ImageFile) -> Sample:
+    def sample(self, row: Entry, image: ImageFile) -> Sample:
         text, label = row.text("text"), row.text("label")
         options = {letter: option.strip() for letter, option in OPTION.findall(text)}
         if label not in options or not LETTERS.startswith("".join(options)):

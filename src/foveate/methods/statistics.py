@@ -108,7 +108,7 @@ def read_statistics(name: str) -> Statistics:
 
 def _path(name: str) -> Path:
     if name == "demo":  # SmolVLM-256M's, from far too few mentions for anything else
-        return Path(__file__).parents[1] / "benchmarks/demo_data/smolvlm-256m.json"
+        return Path(__file__).parents[1] / "demo_data/smolvlm-256m.json"
     return cache_dir() / "adaiat" / f"{name}.pt" if name in PUBLISHED else Path(name).expanduser()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foveate.benchmarks.base import Benchmark, Sample, select
-from foveate.benchmarks.predictions import read_predictions
+from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.errors import InputError
 from foveate.records import Record
 from foveate.report.inputs import Label, Scored, ScoredCell

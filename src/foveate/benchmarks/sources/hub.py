@@ -12,7 +12,7 @@ import orjson
 from filelock import FileLock
 
 from foveate.benchmarks.base import some
-from foveate.benchmarks.tables import Row, read_rows
+from foveate.benchmarks.formats.entries import Entry, read_entries
 from foveate.errors import InputError, require
 from foveate.files import cache_dir, replacing
 
@@ -33,7 +33,7 @@ class HubSplit:
         """Written last. It has the hub's columns, with `image` naming a file in `folder`."""
         return self.folder / "rows.jsonl"
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Entry]:
         if not self.index.is_file():
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ class HubSplit:
                         self._unpack()
             except OSError as error:
                 raise InputError(f"cannot unpack {self.name} into {self.folder}: {error}") from error
-        return read_rows(self.index)
+        return read_entries(self.index)
 
     def _unpack(self) -> None:
         require("datasets", "hub")

@@ -18,7 +18,7 @@ DELIMITERS = ",;\t|"
 JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-class Row(dict[str, Any]):
+class Entry(dict[str, Any]):
     """A record that knows where it came from, so that a missing or unusable field is a message."""
 
     def __init__(self, fields: Any, where: str) -> None:
@@ -80,7 +80,7 @@ def read_json(path: Path) -> list[tuple[int, Any]]:
     return values
 
 
-def read_rows(path: Path, header: Collection[str] = ()) -> list[Row]:
+def read_entries(path: Path, header: Collection[str] = ()) -> list[Entry]:
     """The records of a file. A CSV's header is its first row that holds one of the names in `header`."""
     if header and path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return list(_csv_rows(path, header))
@@ -89,15 +89,15 @@ def read_rows(path: Path, header: Collection[str] = ()) -> list[Row]:
     values = read_json(path)
     match values:
         case [(_, [*records] | {"data": [*records]})]:
-            return [Row(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
-    return [Row(value, f"{path}, line {line}") for line, value in values]
+            return [Entry(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
+    return [Entry(value, f"{path}, line {line}") for line, value in values]
 
 
 def _column(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Row]:
+def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Entry]:
     text = read_text(path)
     delimiter, skipped, names = _find_header(text, header, path)
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
@@ -112,7 +112,7 @@ def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Row]:
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise InputError(f"{where}: more cells than the header has; put text with {delimiter!r} in quotes")
             if any(cell.strip() for cell in cells):
-                yield Row(dict(zip(names, cells + [""] * len(names), strict=False)), where)
+                yield Entry(dict(zip(names, cells + [""] * len(names), strict=False)), where)
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not valid CSV ({error}); check its quotes") from error
 

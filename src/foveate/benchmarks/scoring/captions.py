@@ -10,8 +10,8 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Judgement, Mention, Sample, ratio, some
-from foveate.benchmarks.questions import retrieval
-from foveate.benchmarks.tables import read_text
+from foveate.benchmarks.formats.entries import read_text
+from foveate.benchmarks.scoring.questions import retrieval
 from foveate.errors import InputError
 
 WORD = re.compile(r"\w+")

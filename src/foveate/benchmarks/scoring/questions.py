@@ -5,16 +5,16 @@ from string import ascii_uppercase as LETTERS
 
 from numpy.typing import NDArray
 
-from foveate.benchmarks import readers, vqa
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, ratio
+from foveate.benchmarks.scoring import replies, vqa
 
-READERS: dict[tuple[str, Scorer], readers.Reader] = {
-    ("yes_no", "standard"): readers.plain_yes_no,
-    ("yes_no", "official"): readers.pope_yes_no,
-    ("yes_no", "vicrop"): readers.vicrop_yes_no,
-    ("choice", "standard"): readers.plain_choice,
-    ("choice", "official"): readers.plain_choice,
-    ("choice", "vicrop"): readers.vicrop_choice,
+READERS: dict[tuple[str, Scorer], replies.Reader] = {
+    ("yes_no", "standard"): replies.plain_yes_no,
+    ("yes_no", "official"): replies.pope_yes_no,
+    ("yes_no", "vicrop"): replies.vicrop_yes_no,
+    ("choice", "standard"): replies.plain_choice,
+    ("choice", "official"): replies.plain_choice,
+    ("choice", "vicrop"): replies.vicrop_choice,
 }
 UNSCORED = Judgement({})
 

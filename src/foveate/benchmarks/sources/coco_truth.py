@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from foveate.benchmarks import folders
-from foveate.benchmarks.captions import Vocabulary
-from foveate.benchmarks.tables import Row, read_json
+from foveate.benchmarks.formats.entries import Entry, read_json
+from foveate.benchmarks.scoring.captions import Vocabulary
+from foveate.benchmarks.sources import folders
 from foveate.errors import InputError
 from foveate.files import cache_dir, replacing
 
@@ -23,7 +23,7 @@ ARCHIVE = "annotations_trainval2014.zip"
 def read_truth(path: Path) -> Truth:
     match read_json(path):
         case [(_, dict(images))] if all(isinstance(objects, list) for objects in images.values()):
-            row = Row(images, str(path))
+            row = Entry(images, str(path))
             return {folders.coco_id(key, path): row.texts(key) for key in row}
     raise InputError(f'{path} must map image ids to lists of objects, as in {{"42": ["dog"]}}')
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from foveate.benchmarks.base import Sample, refuse_repeats, some
-from foveate.benchmarks.tables import Row, read_rows
+from foveate.benchmarks.formats.entries import Entry, read_entries
 from foveate.errors import InputError
 
 IDS = ("id", "question_id", "image_id")
@@ -14,7 +14,7 @@ LOOSE_TEXTS = ("answer", "text")  # other files use these for the reference and 
 
 def read_predictions(path: Path, samples: Sequence[Sample]) -> dict[str, str]:
     """Sample id to text. A sample that the file lacks, or holds as null, is left out for the caller to name."""
-    rows = read_rows(path, IDS)
+    rows = read_entries(path, IDS)
     if not rows:
         raise InputError(f"{path} holds no predictions")
     known = {sample.id for sample in samples}
@@ -28,7 +28,7 @@ def read_predictions(path: Path, samples: Sequence[Sample]) -> dict[str, str]:
     return {key: row.text(field) for key, row, field in zip(ids, rows, fields, strict=True) if row[field] is not None}
 
 
-def _id(row: Row, known: Collection[str], splits: Collection[str]) -> str:
+def _id(row: Entry, known: Collection[str], splits: Collection[str]) -> str:
     # In COCO's caption format, `id` numbers the caption.
     fields = ("image_id", *IDS) if "caption" in row else IDS
     key = row.text(_first(row, fields)).strip()
@@ -39,14 +39,14 @@ def _id(row: Row, known: Collection[str], splits: Collection[str]) -> str:
     return f"{split}/{key}" if f"{split}/{key}" in known else key
 
 
-def _text_field(row: Row) -> str:
+def _text_field(row: Entry) -> str:
     field = _first(row, TEXTS + LOOSE_TEXTS)
     if field in LOOSE_TEXTS and all(name in row for name in LOOSE_TEXTS):
         raise row.error("both `answer` and `text` could be the prediction: rename the right one to `prediction`")
     return field
 
 
-def _first(row: Row, fields: Sequence[str]) -> str:
+def _first(row: Entry, fields: Sequence[str]) -> str:
     for field in fields:
         if field in row:
             return field

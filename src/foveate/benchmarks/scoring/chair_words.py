@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from foveate.benchmarks.captions import Named, Token, Vocabulary
+from foveate.benchmarks.scoring.captions import Named, Token, Vocabulary
 from foveate.errors import InputError
 from foveate.files import cache_dir
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveate.benchmarks.base import Sample
-from foveate.benchmarks.tables import as_path
+from foveate.benchmarks.formats.entries import as_path
 from foveate.errors import InputError
 from foveate.files import cache_dir
 from foveate.images import ImageFile

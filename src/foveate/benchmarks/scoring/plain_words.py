@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 
-from foveate.benchmarks.captions import Token, Vocabulary
+from foveate.benchmarks.scoring.captions import Token, Vocabulary
 from foveate.errors import InputError
 
 WORD = re.compile(r"[\w\u0300-\u036f]+")  # with combining accents

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from foveate.benchmarks.base import Sample, arrange
-from foveate.benchmarks.folders import ImageFolder
-from foveate.benchmarks.hub import HubSplit
-from foveate.benchmarks.questions import Questions
-from foveate.benchmarks.tables import Row, as_path, read_rows
+from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
+from foveate.benchmarks.scoring.questions import Questions
+from foveate.benchmarks.sources.folders import ImageFolder
+from foveate.benchmarks.sources.hub import HubSplit
 from foveate.errors import InputError
 from foveate.images import ImageFile
 
 
 @dataclass(kw_only=True)
-class Published(Questions):
+class QuestionSet(Questions):
     name: ClassVar[str]
     count: ClassVar[int]
     hub_files: ClassVar[str]
@@ -32,18 +32,18 @@ class Published(Questions):
     root: str | Path | None = None
 
     @abstractmethod
-    def sample(self, row: Row, image: ImageFile) -> Sample:
+    def sample(self, row: Entry, image: ImageFile) -> Sample:
         """From a record with the official file's fields."""
 
     @abstractmethod
-    def image_name(self, row: Row) -> str: ...
+    def image_name(self, row: Entry) -> str: ...
 
-    def from_hub(self, row: Row) -> Row:
+    def from_hub(self, row: Entry) -> Entry:
         """A hub row with the official file's fields."""
         return row
 
-    def read(self, path: Path) -> Iterable[Row]:
-        return read_rows(path / self.file if path.is_dir() else path)
+    def read(self, path: Path) -> Iterable[Entry]:
+        return read_entries(path / self.file if path.is_dir() else path)
 
     def samples(self) -> list[Sample]:
         images = self._images
@@ -66,7 +66,7 @@ class Published(Questions):
         self._images.fetch(samples, self.name)
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Entry]:
         return list(self.read(self._local) if self._local else map(self.from_hub, self._hub.rows()))
 
     @cached_property

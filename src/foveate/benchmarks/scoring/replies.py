@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 
-from foveate.benchmarks.vqa import CACHED, tidy
+from foveate.benchmarks.scoring.vqa import CACHED, tidy
 
 Reader = Callable[[str, tuple[str, ...]], str | None]  # from a reply and the options, if any
 

@@ -199,7 +199,8 @@ def test_imports_are_light_and_unpacking_needs_no_torch(shared, site, monkeypatc
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     program = """
 import sys
-from foveate.benchmarks import aokvqa, chair, custom, pope, predictions, textvqa, vstar
+from foveate.benchmarks import aokvqa, chair, custom, pope, textvqa, vstar
+from foveate.benchmarks.formats import predictions
 assert not {"torch", "nltk", "datasets", "pandas", "pycocotools", "hydra"} & set(sys.modules)
 assert len(vstar.Vstar(hub="lab/vstar").samples()) == 191 and "torch" not in sys.modules
 """

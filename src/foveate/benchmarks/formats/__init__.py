@@ -1,0 +1,1 @@
+"""The files that users bring: their questions, and the answers that other tools wrote."""
