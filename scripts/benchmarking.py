@@ -22,7 +22,8 @@ from foveate.methods.carve import Carve
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
-from foveate.models.base import SDPA_KERNELS, Model
+from foveate.models.base import Model
+from foveate.models.language import SDPA_KERNELS
 from foveate.models.style import Style
 
 BRIEF = "\nAnswer the question using a single word or phrase."

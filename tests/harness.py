@@ -54,7 +54,7 @@ def raw(**options):
 @contextmanager
 def counting(model):
     """Count encoded images, tokens through the language model, and its forward calls."""
-    counts, encode, decode = Counter(), model.encode, model.decode
+    counts, encode, decode = Counter(), model.encode, model.language.decode
 
     def count_images(views):
         counts["images"] += len(views)
@@ -64,8 +64,8 @@ def counting(model):
         counts.update(tokens=len(embeddings), forwards=1)
         return decode(embeddings, *rest)
 
-    model.encode, model.decode = count_images, count_tokens
+    model.encode, model.language.decode = count_images, count_tokens
     try:
         yield counts
     finally:
-        del model.encode, model.decode
+        del model.encode, model.language.decode

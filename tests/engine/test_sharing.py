@@ -31,7 +31,7 @@ def model(monkeypatch):
 def lengths(model, text, images=1):
     """Tokens of a prompt's shared prefix, and of the rest."""
     prompt = model.prompt([model.view(IMAGE, Style())] * images, text, Style())
-    return prompt.spans[0].stop, len(prompt.ids) - prompt.spans[0].stop
+    return prompt.prefix_length, len(prompt.ids) - prompt.prefix_length
 
 
 def test_questions_and_steering_share_one_image_and_one_prefix(model):
@@ -78,9 +78,9 @@ def test_a_finished_row_is_replaced_at_once(model):
 def test_the_shares_of_time_add_up_to_the_devices(model, monkeypatch):
     ticks = [0]
     monkeypatch.setattr(time, "perf_counter", lambda: ticks[0])
-    for name in ("encode", "decode"):
-        inner = getattr(model, name)
-        monkeypatch.setattr(model, name, lambda *a, inner=inner: ticks.__setitem__(0, ticks[0] + 1) or inner(*a))
+    for owner, name in ((model, "encode"), (model.language, "decode")):
+        inner = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, inner=inner: ticks.__setitem__(0, ticks[0] + 1) or inner(*a))
     jobs = [(m, question(IMAGE, text, 3)) for text in ("A?", "B?") for m in (Baseline(), Baseline(), Carve((1, 2)))]
     seconds = [outcome.seconds for outcome in outcomes(model, jobs, batch_size=2)]
     assert sum(seconds) == pytest.approx(ticks[0])
@@ -112,9 +112,9 @@ def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
 
 
 def test_the_batch_is_as_wide_as_memory_allows(model):
-    widths, decode = [], model.decode
+    widths, decode = [], model.language.decode
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(model, "decode", lambda *a: widths.append(len(getattr(a[2], "rows", ()))) or decode(*a))
+        patch.setattr(model.language, "decode", lambda *a: widths.append(len(getattr(a[2], "rows", ()))) or decode(*a))
         jobs = [(Baseline(), question(IMAGE, f"Why {n}?", 3)) for n in range(9)]
         per_row = 2 * 4 * 2 * 16 * 4 * (sum(lengths(model, "Why 0?")) + 3)
         run(model, jobs, memory=Budget(5 * per_row, 10**9))
@@ -124,7 +124,7 @@ def test_the_batch_is_as_wide_as_memory_allows(model):
 @pytest.mark.parametrize("room", [3, 0])
 def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
     jobs = [(Iat((0, 3), 1), question(picture(n), tokens=5)) for n in range(7)]
-    expected, logits = run(model, jobs), model.logits
+    expected, logits = run(model, jobs), model.language.logits
     steps = []
 
     def cramped(hidden):
@@ -133,7 +133,7 @@ def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
             raise torch.OutOfMemoryError
         return logits(hidden)
 
-    monkeypatch.setattr(model, "logits", cramped)
+    monkeypatch.setattr(model.language, "logits", cramped)
     ended = outcomes(model, jobs)
     if room:
         assert [outcome.value for outcome in ended] == expected
@@ -157,7 +157,7 @@ def test_open_scenes_are_bounded_in_bytes(model, monkeypatch):
 @pytest.mark.parametrize("fits_in", [0, 2])
 def test_the_batch_recovers_after_one_oversized_sample(model, monkeypatch, fits_in):
     monkeypatch.setattr("foveate.engine.scheduler.CALM_STEPS", 2)
-    widths, decode = [], model.decode
+    widths, decode = [], model.language.decode
 
     def cramped(embeddings, positions, attend):
         rows = getattr(attend, "rows", ())
@@ -166,7 +166,7 @@ def test_the_batch_recovers_after_one_oversized_sample(model, monkeypatch, fits_
         widths.append(len(rows))
         return decode(embeddings, positions, attend)
 
-    monkeypatch.setattr(model, "decode", cramped)
+    monkeypatch.setattr(model.language, "decode", cramped)
     jobs = [(Baseline(), question(picture(n), "Why? " * (1 if n else 50), 2)) for n in range(40)]
     ended = outcomes(model, jobs, batch_size=8)
     assert [bool(outcome.error) for outcome in ended] == [not fits_in] + [False] * 39

@@ -30,7 +30,7 @@ def test_prompts_and_pixels_are_the_processors(family):
     expected = baselines.Baseline(model.network, model.processor).inputs(images, "Is there a dog?")
     assert prompt.ids.tolist() == expected["input_ids"][0].tolist()
     assert torch.cat([view.pixels for view in views]).flatten().equal(expected["pixel_values"].flatten())
-    assert np.r_[prompt.spans].tolist() == np.flatnonzero(prompt.ids == model.image_id).tolist()
+    assert np.concatenate(prompt.places).tolist() == np.flatnonzero(prompt.ids == model.image_id).tolist()
 
 
 @families

@@ -134,8 +134,7 @@ class Batch:
     def _keys(self) -> Keys:
         image = np.zeros((len(self.rows), 1, self.length), dtype=bool)
         for slot, row in enumerate(self.rows):
-            for span in row.prompt.spans:
-                image[slot, :, span] = True
+            image[slot, :, : len(row.prompt.ids)] = row.prompt.is_image
         generated = self._within([len(row.prompt.ids) for row in self.rows], [row.length for row in self.rows])
         return Keys(self._tensor(image), generated)
 

@@ -20,7 +20,8 @@ from foveate.engine.passes import Call, Pass, Plan, Result
 from foveate.engine.rows import Generation
 from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError
-from foveate.models.base import Model, View
+from foveate.models.base import Model
+from foveate.models.inputs import View
 
 OPEN_IMAGE_BYTES = 2 * 10**9  # of host memory, past which no further scene is opened
 
@@ -227,7 +228,7 @@ class Engine:
         nothing: np.ndarray = np.empty((len(steps), 0))
         attention = heads = logits = log_probs = nothing
         if view and request.watch:
-            attention = np.array([step.attention for step in steps])[:, layers].reshape(len(steps), -1, *view.grid)
+            attention = view.as_map(np.array([step.attention for step in steps])[:, layers])
             heads = np.array([step.heads for step in steps])[:, layers] if request.per_head else heads
         if request.track:
             logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)

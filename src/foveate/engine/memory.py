@@ -36,13 +36,15 @@ class Slots:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.bytes_per_token = 2 * model.shape.layers * model.kv_heads * model.head_dim * model.dtype.itemsize
+        self.bytes_per_token = (
+            2 * model.shape.layers * model.language.kv_heads * model.language.head_dim * model.dtype.itemsize
+        )
         self.allocate(0, 0)
 
     def empty(self, rows: int, tokens: int) -> Tensor:
         """[layer, key or value, row, kv head, token, dim]"""
         model = self._model
-        shape = (model.shape.layers, 2, rows, model.kv_heads, tokens, model.head_dim)
+        shape = (model.shape.layers, 2, rows, model.language.kv_heads, tokens, model.language.head_dim)
         return torch.empty(shape, dtype=model.dtype, device=model.device)
 
     def allocate(self, rows: int, tokens: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveate.engine.passes import Decoding, Edit, Pass
-from foveate.models.base import Prompt
+from foveate.models.inputs import Prompt
 
 
 @dataclass(eq=False)
@@ -94,7 +94,7 @@ class Row:
 
 def prefix_length(prompt: Prompt) -> int:
     """The shared part of a prompt ends with its first image. The last token is never shared: edits act on it."""
-    return min(prompt.spans[0].stop, len(prompt.ids) - 1) if prompt.views else 0
+    return prompt.prefix_length
 
 
 def prefix_key(prompt: Prompt) -> tuple[str, bytes]:

@@ -13,7 +13,8 @@ from foveate.engine.decoding import choose, rescore
 from foveate.engine.memory import Cache, Slots
 from foveate.engine.rows import Generation, Row, Step, prefix_key, prefix_length
 from foveate.errors import InputError
-from foveate.models.base import Model, Prompt, View
+from foveate.models.base import Model
+from foveate.models.inputs import Prompt, View
 
 
 class Runner:
@@ -42,12 +43,14 @@ class Runner:
         images = []
         for slot, row in new:
             origin = batch.ends[slot] - row.length  # where the row's first token would lie
-            for view, span in zip(row.prompt.views, row.prompt.spans, strict=True):
-                if span.stop > row.cached:
-                    first = max(span.start, row.cached)
-                    images.append((origin + first, features[view.key][first - span.start :]))
-        hidden = self.model.decode(self.model.embed(np.concatenate(ids), images), np.hstack(positions), batch)
-        self._emit(batch, self.model.logits(hidden[batch.last]))
+            for view, places in zip(row.prompt.views, row.prompt.places, strict=True):
+                if places[-1] >= row.cached:
+                    unread = places >= row.cached
+                    images.append((origin + places[unread], features[view.key][unread]))
+        hidden = self.model.language.decode(
+            self.model.language.embed(np.concatenate(ids), images), np.hstack(positions), batch
+        )
+        self._emit(batch, self.model.language.logits(hidden[batch.last]))
 
         seconds_per_token = self.lap() / batch.ends[-1]
         for row, count in zip(rows, batch.counts, strict=True):
@@ -61,8 +64,8 @@ class Runner:
         unread = {key: prompt for key, prompt in prompts.items() if key not in prefixes}
         views = {prompt.views[0].key: prompt.views[0] for prompt in unread.values()}
         for _, row in new:
-            pairs = zip(row.prompt.views, row.prompt.spans, strict=True)
-            views |= {view.key: view for view, span in pairs if span.stop > prefix_length(row.prompt)}
+            pairs = zip(row.prompt.views, row.prompt.places, strict=True)
+            views |= {view.key: view for view, places in pairs if places[-1] >= prefix_length(row.prompt)}
 
         features = {key: found for key in views if (found := self.cache.get((key,))) is not None}
         if unseen := [view for key, view in views.items() if key not in features]:
@@ -84,7 +87,7 @@ class Runner:
     def _encode(self, views: Sequence[View]) -> list[Tensor]:
         # A CPU is quickest on one image at a time, whose activations stay in its cache.
         batches = [[view] for view in views] if self.model.device.type == "cpu" else [views]
-        return [features.clone() for batch in batches for features in self.model.encode(batch)]
+        return [f.embeddings.clone() for batch in batches for f in self.model.features(batch)]
 
     def _read_prefixes(self, prompts: Sequence[Prompt], features: dict[str, Tensor]) -> list[Tensor]:
         """[layer, key or value, kv head, token, dim] for each prompt."""
@@ -99,9 +102,9 @@ class Runner:
             return torch.cat(outputs)
 
         parts = list(zip(prompts, lengths, accumulate(lengths, initial=0), strict=False))
-        images = [(at + p.spans[0].start, features[p.views[0].key][: n - p.spans[0].start]) for p, n, at in parts]
-        embeddings = self.model.embed(np.concatenate([prompt.ids[:n] for prompt, n, _ in parts]), images)
-        self.model.decode(embeddings, np.hstack([prompt.positions[..., :n] for prompt, n, _ in parts]), attend)
+        images = [(at + p.places[0][p.places[0] < n], features[p.views[0].key][p.places[0] < n]) for p, n, at in parts]
+        embeddings = self.model.language.embed(np.concatenate([prompt.ids[:n] for prompt, n, _ in parts]), images)
+        self.model.language.decode(embeddings, np.hstack([prompt.positions[..., :n] for prompt, n, _ in parts]), attend)
         return prefixes
 
     def _charge(self, sizes: dict, users: Sequence[Generation], uses: Callable[[Prompt], list]) -> None:
@@ -139,7 +142,7 @@ class Runner:
             step = Step(token, was_edited)
             if attention is not None and generation.layers:
                 layers = np.searchsorted(batch.layers, generation.layers)
-                step.attention = attention[slot, layers, prompt.spans[0]]
+                step.attention = attention[slot, layers][:, prompt.places[0]]
                 step.heads = heads[slot, layers] if heads is not None and generation.per_head else None
             if generation.track:
                 tracked = scores[index, list(generation.track)]

@@ -12,7 +12,8 @@ from torchvision.transforms.functional import gaussian_blur, to_tensor
 
 from foveate.engine.attention import causal
 from foveate.methods.base import Question
-from foveate.models.base import Model, Prompt
+from foveate.models.base import Model
+from foveate.models.inputs import Prompt
 from foveate.records import Window
 
 LOSS_SCALE = 256.0  # keeps small gradients above zero in float16; a power of two, so it changes no digit
@@ -26,7 +27,7 @@ def attention_map(question: Question, layer: int, model: Model) -> tuple[NDArray
     with torch.enable_grad():
         y, weights = _likeliest(model, prompt, features, layer)
         (gradient,) = torch.autograd.grad(y * LOSS_SCALE, weights)
-    importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.spans[0]]
+    importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.places[0]]
     return importance.view(view.grid).cpu().numpy(), view.window
 
 
@@ -61,8 +62,10 @@ def _likeliest(model: Model, prompt: Prompt, features: Tensor, watched: int = -1
         leaves.append(scores.softmax(-1).detach().requires_grad_())
         return torch.cat([output[:-1], (leaves[0].to(values.dtype) @ values).flatten(0, 1)[None]])
 
-    hidden = model.decode(model.embed(prompt.ids, [(prompt.spans[0].start, features)]), prompt.positions, attend)
-    return model.logits(hidden[-1]).log_softmax(-1).max(), leaves
+    hidden = model.language.decode(
+        model.language.embed(prompt.ids, [(prompt.places[0], features)]), prompt.positions, attend
+    )
+    return model.language.logits(hidden[-1]).log_softmax(-1).max(), leaves
 
 
 def _edges(image: Image.Image, side: int) -> NDArray[np.bool_]:

@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,56 +11,17 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AttentionInterface
 
 from foveate.errors import InputError
 from foveate.images import to_rgb
 from foveate.models.checkpoint import Shape
-from foveate.models.cpu import fast_linear
+from foveate.models.inputs import Features, Prompt, View
+from foveate.models.language import LanguageModel
 from foveate.models.style import Style
 from foveate.models.text import PromptTokenizer
 from foveate.records import Window
 
-# Not cuDNN's, which makes a plan for each new shape: a batch here changes its shape at every step.
-SDPA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
-
-# (layer, queries [tokens, heads, dim], keys and values [tokens, kv heads, dim], scale) -> [tokens, heads, dim]
-Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
-) -> tuple[Tensor, None]:
-    """Hand attention to the caller of `Model.decode`. No mask function is registered: `attend` knows its rows."""
-    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    return attend(module.layer_idx, query, key, value, scaling)[None], None
-
-
-AttentionInterface.register("foveate", _attention)
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """An image as the vision tower takes it."""
-
-    key: str  # equal for equal pixels
-    pixels: Tensor
-    grid: tuple[int, int]  # rows and columns of tokens
-    window: Window
-
-    @property
-    def tokens(self) -> int:
-        return self.grid[0] * self.grid[1]
-
-
-@dataclass(frozen=True, eq=False)
-class Prompt:
-    ids: NDArray[np.int64]  # [tokens]
-    positions: NDArray[np.int64]  # [tokens], or [3, tokens] for multimodal RoPE
-    views: tuple[View, ...]
-    spans: tuple[slice, ...]  # each view's tokens
 
 
 class Model:
@@ -72,15 +32,13 @@ class Model:
 
     def __init__(self, network: Any, processor: Any) -> None:
         self.network, self.processor = network, processor
-        self.decoder = network.get_decoder()
+        self.language = LanguageModel(network)
         self.tokenizer = PromptTokenizer(processor.tokenizer)
         self.image_id: int = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
         eos = network.generation_config.eos_token_id
         self.eos_ids = frozenset(np.atleast_1d(processor.tokenizer.eos_token_id if eos is None else eos).tolist())
-        text = self.decoder.config
+        text = network.get_decoder().config
         self.shape = Shape(network.config.model_type, text.num_hidden_layers, text.num_attention_heads)
-        self.kv_heads: int = text.num_key_value_heads
-        self.head_dim: int = self.decoder.layers[0].self_attn.head_dim
         self.context: int = text.max_position_embeddings
 
     @property
@@ -105,6 +63,10 @@ class Model:
         """[tokens, hidden] for each view."""
         pixels = torch.cat([view.pixels for view in views]).to(self.device, self.dtype)
         return self.network.model.get_image_features(pixels).pooler_output
+
+    def features(self, views: Sequence[View]) -> list[Features]:
+        """Override this instead of `encode` if the tower gives more than embeddings."""
+        return [Features(embeddings) for embeddings in self.encode(views)]
 
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         return np.arange(len(ids))
@@ -150,13 +112,13 @@ class Model:
         repeats = np.ones_like(ids)
         repeats[marks] = [view.tokens for view in views]
         ends = repeats.cumsum()[marks].tolist()
-        spans = tuple(slice(end - view.tokens, end) for view, end in zip(views, ends, strict=True))
+        places = tuple(np.arange(end - view.tokens, end) for view, end in zip(views, ends, strict=True))
         ids = ids.repeat(repeats)
-        return Prompt(ids, self.positions(ids, views), tuple(views), spans)
+        return Prompt(ids, self.positions(ids, views), tuple(views), places)
 
     def without_images(self, prompt: Prompt) -> Prompt:
         ids = prompt.ids[prompt.ids != self.image_id]
-        return Prompt(ids, self.positions(ids, ()), (), ())
+        return Prompt(ids, self.positions(ids, ()))
 
     def _render(self, images: int, text: str, style: Style) -> str:
         if style.template is not None:
@@ -167,33 +129,6 @@ class Model:
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": style.system}]})
         return self.frame(self.processor.apply_chat_template(turns, add_generation_prompt=True))
 
-    def embed(self, ids: NDArray[np.int64], images: Sequence[tuple[int, Tensor]]) -> Tensor:
-        """[tokens, hidden], with each image's features written from its offset on."""
-        embeddings = self.decoder.get_input_embeddings()(torch.as_tensor(ids, device=self.device))
-        for offset, features in images:
-            embeddings[offset : offset + len(features)] = features
-        return embeddings
-
-    def decode(self, embeddings: Tensor, positions: NDArray[np.int64], attend: Attend) -> Tensor:
-        """Run the language model over tokens laid end to end. Only `attend` knows which belong together."""
-        position_ids = torch.as_tensor(positions, device=self.device).unsqueeze(-2)
-        output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False, attend=attend)
-        return output.last_hidden_state[0]
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self.network.lm_head(hidden).float()
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """Put the network under the engine's control, and leave it as it was found."""
-        attention = self.decoder.config._attn_implementation
-        training = [module for module in self.network.modules() if module.training]
-        self.network.eval()
-        self.decoder.set_attn_implementation("foveate")
-        try:
-            with fast_linear(self.network), sdpa_kernel(SDPA_KERNELS):
-                yield
-        finally:
-            self.decoder.set_attn_implementation(attention)
-            for module in training:
-                module.training = True
+        return self.language.running()

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_emb_vision
 
-from foveate.models.base import Model, View
+from foveate.models.base import Model
+from foveate.models.inputs import View
 from foveate.models.patching import forward_replaced
 from foveate.models.style import Style
 from foveate.records import Window
