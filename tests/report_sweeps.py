@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.config import Label
 from foveate.focus import Focus
 from foveate.images import ImageFile
 from foveate.records import Record
-from foveate.report.inputs import Label, Scored, ScoredCell, Sweep
+from foveate.report.inputs import Scored, ScoredCell, Sweep
 
 
 class Quiz(Benchmark):

@@ -5,8 +5,9 @@ from report_sweeps import read_csv
 
 from foveate.benchmarks.chair import Chair
 from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.config import Label
 from foveate.records import Record
-from foveate.report.inputs import Label, Scored, ScoredCell, Sweep
+from foveate.report.inputs import Scored, ScoredCell, Sweep
 from foveate.report.write import write_report
 
 # Differences with their intervals over 10,000 resamples, from the oracles' SCORING.md.

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from foveate.config import Label
 from foveate.errors import InputError
-from foveate.report.inputs import Label
 from foveate.sweep.settings import Config
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import orjson
 
 from foveate.benchmarks.base import Sample
-from foveate.report.inputs import Label, ScoredCell
+from foveate.config import Label
+from foveate.report.inputs import ScoredCell
 from foveate.report.markup import one_line
 from foveate.report.published import compare
 from foveate.report.results import Result, over_seeds, tally

@@ -4,17 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.config import Label
 from foveate.records import Record
-
-
-class Label(NamedTuple):
-    """The columns that name a cell. Unique within a sweep."""
-
-    model: str
-    method: str  # "carve", "carve+pai" with `steer`, or a prediction file's name
-    variant: str  # the settings that tell otherwise equal cells apart, such as "steps=end layers=[20,25]"
-    protocol: str
-    dataset: str
 
 
 class Scored(NamedTuple):
@@ -47,11 +38,3 @@ class Sweep:
     cells: list[ScoredCell]
     note: str = ""  # shown with every table
     versions: dict[str, str] = field(default_factory=dict)
-
-
-def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config's settings by their dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat

@@ -7,8 +7,9 @@ from typing import Any
 
 import jinja2
 
+from foveate.config import flatten
 from foveate.report.data import to_json
-from foveate.report.inputs import Sweep, flatten
+from foveate.report.inputs import Sweep
 from foveate.report.plots import make_plots
 from foveate.report.results import Result, names
 from foveate.report.tables import Table

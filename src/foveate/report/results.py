@@ -8,7 +8,8 @@ from itertools import combinations
 from statistics import stdev
 from typing import Any
 
-from foveate.report.inputs import Label, ScoredCell, Sweep
+from foveate.config import Label
+from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.statistics import Counts, Difference, Estimate, difference, mean_of
 
 SHARED_WITH_BASELINE = ("model", "protocol", "dataset", "decoding", "limit", "subset", "max_new_tokens", "dtype")

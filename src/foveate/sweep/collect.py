@@ -9,9 +9,10 @@ from typing import Any
 
 from foveate.benchmarks.base import Benchmark, Sample, select
 from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.config import Label
 from foveate.errors import InputError
 from foveate.records import Record
-from foveate.report.inputs import Label, Scored, ScoredCell
+from foveate.report.inputs import Scored, ScoredCell
 from foveate.sweep import identity
 from foveate.sweep.building import build
 from foveate.sweep.pending import Failures

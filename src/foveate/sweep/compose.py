@@ -20,8 +20,8 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from foveate.config import flatten
 from foveate.errors import InputError
-from foveate.report.inputs import flatten
 from foveate.sweep.labels import label
 from foveate.sweep.overrides import normalise
 from foveate.sweep.settings import Config, settle

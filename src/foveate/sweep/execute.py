@@ -11,10 +11,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from foveate.config import flatten
 from foveate.errors import InputError
 from foveate.files import replacing
 from foveate.models.checkpoint import Checkpoint
-from foveate.report.inputs import ScoredCell, Sweep, flatten
+from foveate.report.inputs import ScoredCell, Sweep
 from foveate.sweep import cluster
 from foveate.sweep.collect import collect, collect_files
 from foveate.sweep.hardware import gpu_count

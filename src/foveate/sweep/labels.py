@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from foveate.report.inputs import flatten
+from foveate.config import flatten
 from foveate.sweep.settings import Config
 
 

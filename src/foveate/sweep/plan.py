@@ -11,12 +11,12 @@ import psutil
 import xxhash
 
 from foveate.benchmarks.base import Benchmark, Sample, select
+from foveate.config import Label
 from foveate.errors import InputError, describe
 from foveate.images import ImageSource
 from foveate.methods.base import Method, Steering
 from foveate.methods.protocol import Protocol, Wording
 from foveate.models.checkpoint import Checkpoint, Shape, locate
-from foveate.report.inputs import Label
 from foveate.sweep import identity
 from foveate.sweep.building import build
 from foveate.sweep.settings import Config

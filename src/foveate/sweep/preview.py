@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from foveate.report.inputs import Label
+from foveate.config import Label
 from foveate.sweep.plan import Cell, Planner
 from foveate.sweep.settings import Config
 from foveate.sweep.store import Store

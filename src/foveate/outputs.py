@@ -1,0 +1,81 @@
+"""Writing into folders that may also hold the user's files.
+
+Each folder that foveate writes into has a ledger with the name and hash of every file that it wrote there. Only a file
+that matches its ledger is ever replaced, moved or deleted.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from foveate.errors import InputError
+from foveate.files import replacing
+
+LEDGER = ".foveate-files"
+# A run refuses to start if a file of the user's has one of these names.
+REPORT_FILES = ("table.csv", "table.md", "table.tex", "comparisons.csv", "paper.csv", "samples.jsonl", "report.html")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` on success, unless `path` is a file of the user's."""
+    check_free([path])
+    with replacing(path) as scratch:
+        yield scratch
+        _enter(path, _hash(scratch))
+
+
+def remove(path: Path) -> None:
+    """Delete a file if foveate wrote it."""
+    if is_own(path):
+        path.unlink()
+
+
+def check_free(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.exists() and not is_own(path):
+            raise InputError(
+                f"{path} would be overwritten, but it is not a file as foveate wrote it: "
+                "move it, or choose another folder"
+            )
+
+
+def is_own(path: Path) -> bool:
+    """Whether foveate wrote this file, and nobody has edited it since."""
+    hashes = _ledger(path.parent).get(path.name)
+    return hashes is not None and path.is_file() and _hash(path) in hashes
+
+
+def own_files(folder: Path) -> list[Path]:
+    """The files that foveate wrote directly into this folder."""
+    return [folder / name for name in _ledger(folder) if is_own(folder / name)]
+
+
+def adopt(path: Path) -> None:
+    """Enter an existing file in its folder's ledger."""
+    _enter(path, _hash(path))
+
+
+def _enter(path: Path, content_hash: str) -> None:
+    with (path.parent / LEDGER).open("a", encoding="ascii") as ledger:
+        ledger.write(json.dumps([path.name, content_hash]) + "\n")
+
+
+def _ledger(folder: Path) -> dict[str, set[str]]:
+    try:
+        lines = (folder / LEDGER).read_bytes().splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    hashes: dict[str, set[str]] = {}
+    for line in lines:
+        with suppress(ValueError):  # a full disk can cut a line short
+            name, content_hash = json.loads(line)
+            hashes.setdefault(name, set()).add(content_hash)
+    return hashes
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
