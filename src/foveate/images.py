@@ -13,6 +13,7 @@ from foveate.errors import InputError
 
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256_000_000
+QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 # Our limit is lower and has its own message. Set once, since `catch_warnings` is not safe in threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -47,6 +48,17 @@ class ImageFile:
 
 def load_image(source: ImageSource) -> Image.Image:
     return decode_image(source.read(), source.name)
+
+
+def image_size(source: ImageSource) -> tuple[int, int]:
+    """The width and height that `load_image` gives, without decoding the pixels."""
+    try:
+        image = Image.open(io.BytesIO(source.read()))
+    except OSError as error:
+        raise InputError(f"cannot decode image {source.name}: {error}") from error
+    if image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
+        return image.height, image.width
+    return image.size
 
 
 def decode_image(data: bytes, name: str) -> Image.Image:

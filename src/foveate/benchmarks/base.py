@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from foveate.errors import InputError
 from foveate.images import ImageSource
+from foveate.records import Box
 
 Task = Literal["open", "yes_no", "choice", "caption"]
 Scorer = Literal["standard", "official", "vicrop"]
@@ -26,6 +27,7 @@ class Sample:
     answers: tuple[str, ...] = ()  # references; the letter for a choice; the true objects for a caption
     options: tuple[str, ...] = ()  # of a choice, in the order A, B, ...
     split: str = ""  # a part that is also reported on its own
+    target: tuple[Box, ...] = ()  # where the things that the question is about lie in the image
 
 
 @dataclass(frozen=True, slots=True)

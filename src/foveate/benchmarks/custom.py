@@ -12,6 +12,7 @@ from typing import get_args
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Judgement, Sample, Scorer, Task, arrange, one_of, some
+from foveate.benchmarks.formats.boxes import read_boxes
 from foveate.benchmarks.formats.entries import JSON, Entry, as_path, read_entries
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
 from foveate.benchmarks.scoring.plain_words import PlainVocabulary
@@ -133,7 +134,7 @@ class Custom(Questions):
         if "://" in name:
             raise row.error(f"`image` must be a file, not the URL {name[:80]}")
         image = folder.file(name.replace("\\", "/"))
-        return Sample(key, image, question, task, answers, options, _cell(row, "split"))
+        return Sample(key, image, question, task, answers, options, _cell(row, "split"), read_boxes(row, "target"))
 
 
 def _folder_rows(folder: Path) -> list[Entry]:

@@ -21,6 +21,8 @@ METRICS = {
     "recall": Metric("Recall", 1, 1, rate=True),
     "f1": Metric("F1", 1, 1, rate=True),
     "yes_rate": Metric("Yes rate", 1, rate=True),
+    "target_kept": Metric("Target kept", 1, 1, rate=True),
+    "magnification": Metric("Magnification", 1),
     "chair_s": Metric("CS", 1, -1, rate=True),
     "chair_i": Metric("CI", 1, -1, rate=True),
     "distinct_1": Metric("D1", 2, 1, finer=True),

@@ -9,6 +9,7 @@ from typing import Any
 
 from foveate.benchmarks.base import Benchmark, Sample, select
 from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.benchmarks.scoring.targets import with_target_counts
 from foveate.config import Label
 from foveate.errors import InputError
 from foveate.records import Record
@@ -83,4 +84,7 @@ def _listed(predictions: object) -> list[object]:
 def _judge(benchmark: Benchmark, found: Sequence[tuple[Sample, Record]], config: Config) -> list[Scored]:
     samples, predictions = [sample for sample, _ in found], [record.prediction for _, record in found]
     judgements = benchmark.judge(samples, predictions, config["protocol"]["scorer"])
-    return [Scored(*pair, judgement) for pair, judgement in zip(found, judgements, strict=True)]
+    return [
+        Scored(sample, record, with_target_counts(judgement, sample, record))
+        for (sample, record), judgement in zip(found, judgements, strict=True)
+    ]

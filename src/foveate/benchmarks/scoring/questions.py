@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, ratio
 from foveate.benchmarks.scoring import replies, vqa
+from foveate.benchmarks.scoring.targets import target_metrics
 
 READERS: dict[tuple[str, Scorer], replies.Reader] = {
     ("yes_no", "standard"): replies.plain_yes_no,
@@ -40,7 +41,7 @@ class Questions(Benchmark):
         if "said_yes" in totals:
             rates |= retrieval(totals["rightly_yes"], totals["said_yes"], totals["truly_yes"])
             rates["yes_rate"] = ratio(totals["said_yes"], totals["questions"])
-        return {name: 100 * rate for name, rate in rates.items()}
+        return {name: 100 * rate for name, rate in rates.items()} | target_metrics(totals)
 
 
 def retrieval(hits: NDArray, claimed: NDArray, true: NDArray) -> dict[str, NDArray]:
