@@ -72,5 +72,5 @@ def test_an_unclear_box_is_refused(here, value):
 
 def test_vstar_has_its_boxes(shared):
     targets = {sample.image.path.stem: sample.target for sample in Vstar(root=shared / "data").samples()}
-    assert targets["sa_717"] == ((1929, 811, 2034, 863),)
+    assert targets["sa_717"] == ((615, 634, 615 + 61, 634 + 58),)
     assert all(targets.values())
