@@ -22,6 +22,7 @@ class Record:
     focus: dict[str, Any] | None = None  # Focus.to_json()
     inactive: str | None = None  # why the method could not act on this sample
     extra: dict[str, Any] | None = None  # an analysis's own measurements
+    solo_seconds: float | None = None  # its device time, had its cell run alone; None in v1 stores
 
 
 def pack(array: NDArray) -> dict[str, Any]:

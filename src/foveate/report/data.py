@@ -92,7 +92,7 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
         line = {**label, "id": sample.id, "split": sample.split, "image": sample.image.name}
         return line | {"question": sample.question, "options": sample.options, "answers": sample.answers}
 
-    for sample, record, judgement in cell.rows:
+    for sample, record, judgement, _ in cell.rows:
         line = asked(sample) | {
             "prediction": record.prediction,
             "token_ids": record.token_ids,

@@ -12,6 +12,7 @@ class Scored(NamedTuple):
     sample: Sample
     record: Record
     judgement: Judgement
+    image_digest: str = ""  # of the image's bytes, so that copies under several names count as one image
 
 
 @dataclass
@@ -25,6 +26,10 @@ class ScoredCell:
     failures: list[tuple[Sample, str]] = field(default_factory=list)  # samples that failed, and why
     error: str | None = None  # why the whole cell failed
     latency_seconds: float | None = None  # a sample, measured apart: batch 1, nothing shared, no store
+    # What made the stored answers, as far as it was recorded.
+    versions: dict[str, list[str]] = field(default_factory=dict)
+    hardware: list[str] = field(default_factory=list)
+    device: str | None = None  # "cpu" or "cuda"; None if unknown or mixed
 
     @property
     def complete(self) -> bool:
@@ -38,3 +43,5 @@ class Sweep:
     cells: list[ScoredCell]
     note: str = ""  # shown with every table
     versions: dict[str, str] = field(default_factory=dict)
+    reference: str | None = None  # the method that the others are compared with; None is the baseline
+    paper: dict[str, Any] | None = None  # the experiment's `paper` settings: a published table and its layout
