@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,7 @@ class Sample:
     options: tuple[str, ...] = ()  # of a choice, in the order A, B, ...
     split: str = ""  # a part that is also reported on its own
     target: tuple[Box, ...] = ()  # where the things that the question is about lie in the image
+    bundle: str = ""  # shared by samples that are one question asked in several ways, and so are drawn together
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,20 @@ class Judgement:
     reading: str | None = None  # the answer as the scorer read it
     unparsed: bool = False
     mentions: tuple[Mention, ...] = ()
+    misread: bool = False  # a published scorer, kept exact, took the reply for something that it does not say
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A reply in another tool's file, with whatever the file says about its question."""
+
+    reply: str | None
+    where: str  # the file and line
+    id: str = ""
+    split: str = ""
+    question: str = ""
+    image: str = ""
+    maybe_dropped: bool = False  # the benchmark is known to have dropped some questions of this kind
 
 
 class Benchmark(ABC):
@@ -64,6 +80,10 @@ class Benchmark(ABC):
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         """The metrics, headline first, from summed counts. Works elementwise, on one value a resample."""
 
+    def splits_of(self, sample: Sample) -> tuple[str, ...]:
+        """The splits that a sample is reported in. They may overlap."""
+        return (sample.split,) if sample.split else ()
+
     def missing(self) -> list[str]:
         """What `prepare` would have to download, in words. Uses no network."""
         return []
@@ -77,18 +97,41 @@ class Benchmark(ABC):
     def fetch_images(self, samples: Sequence[Sample]) -> None:  # noqa: B027
         """Download these samples' images if need be, or raise InputError. A run calls this; scoring does not."""
 
+    # The rest serves `foveate score`, which matches another tool's predictions to the samples.
+
+    def samples_to_score(self) -> list[Sample]:
+        """The samples, from a source without images if that saves a large download."""
+        return self.samples()
+
+    def image_name(self, sample: Sample) -> str:
+        """The name under which other tools know the sample's image. Empty if there is none."""
+        return sample.image.name
+
+    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+        """Translate other tools' ids into this benchmark's, and drop answers to parts that were not asked for."""
+        return predictions
+
+    def advice(self, predictions: Path) -> str:
+        """What to try if this file's questions are not the benchmark's."""
+        return ""
+
 
 def select(samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0) -> list[Sample]:
     """A seeded `subset` of the samples, the same on any machine, then its first `limit`. Order is kept."""
     if subset is not None:
-        chosen = draw((sample.id for sample in samples), subset, seed)
+        shuffled = sorted(samples, key=lambda sample: _lot(sample.bundle or sample.id, seed))
+        chosen = {sample.id for sample in shuffled[:subset]}
         samples = [sample for sample in samples if sample.id in chosen]
     return samples[:limit]
 
 
 def draw(ids: Iterable[str], count: int, seed: int) -> set[str]:
     """A seeded sample that depends on neither the order of `ids` nor any library's random numbers."""
-    return set(sorted(ids, key=lambda key: hashlib.sha256(f"{seed}/{key}".encode()).digest())[:count])
+    return set(sorted(ids, key=lambda key: _lot(key, seed))[:count])
+
+
+def _lot(key: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed}/{key}".encode()).digest()
 
 
 def arrange(samples: Sequence[Sample], source: object) -> list[Sample]:
@@ -101,14 +144,16 @@ def arrange(samples: Sequence[Sample], source: object) -> list[Sample]:
 
 
 def refuse_repeats(ids: Iterable[str], source: object) -> None:
-    if repeated := [key for key, times in Counter(ids).items() if times > 1]:
+    repeated = [key for key, times in Counter(ids).items() if times > 1]
+    if repeated:
         raise InputError(f"{source} has duplicate ids: {some(repeated)}")
 
 
 def some(names: Iterable[object], most: int = 8) -> str:
     """The first few names, for a one-line message."""
     texts = [str(name)[:60] for name in names]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+    listed = ", ".join(texts[:most])
+    return listed if len(texts) <= most else f"{listed} and {len(texts) - most:,} more"
 
 
 def one_of(key: str, value: object, allowed: Sequence[str]) -> None:

@@ -30,6 +30,7 @@ class ScoredCell:
     versions: dict[str, list[str]] = field(default_factory=dict)
     hardware: list[str] = field(default_factory=list)
     device: str | None = None  # "cpu" or "cuda"; None if unknown or mixed
+    notes: list[str] = field(default_factory=list)  # on how another tool's file was read
 
     @property
     def complete(self) -> bool:
