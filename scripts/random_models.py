@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import transformers as hf
 from PIL import Image
+from random_families import FAMILIES, SMALL
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from foveate.methods.statistics import Statistics
@@ -17,30 +18,6 @@ detailed, and polite answers to the user's questions. USER: ASSISTANT: User: Ass
 Please describe the picture in detail. Write a general description of the image. Answer the question using a single
 word or phrase. What is written on the sign? Is there a dog cat car person chair table cup bottle bird boat yes no"""
 
-CONTENT = "{% for c in m['content'] %}{{ IMAGE if c['type'] == 'image' else c['text'] }}{% endfor %}"
-TEMPLATES = {
-    "llava": ("{{ '' if m['role'] == 'system' else 'USER: ' }}", "'<image>\\n'", " ", "ASSISTANT:"),
-    "smolvlm": ("{{ m['role'] | capitalize }}:", "'<image>'", "<end_of_utterance>\n", "Assistant:"),
-    "janus": ("<|{{ m['role'] | capitalize }}|>: ", "'<image_placeholder>\\n'", "\n\n", "<|Assistant|>:"),
-    "qwen": (
-        "<|im_start|>{{ m['role'] + '\\n' }}",
-        "'<|vision_start|><|image_pad|><|vision_end|>'",
-        "<|im_end|>\n",
-        "<|im_start|>assistant\n",
-    ),
-}
-SPECIAL = {
-    "llava": {"image_token": "<image>"},
-    "smolvlm": {"image_token": "<image>", "global_token": "<global-img>"},
-    "janus": {"image_token": "<image_placeholder>", "boi_token": "<begin_of_image>", "eoi_token": "<end_of_image>"},
-    "qwen": {
-        "image_token": "<|image_pad|>",
-        "video_token": "<|video_pad|>",
-        **{f"{name}_token": f"<|{name}|>" for name in ("vision_start", "vision_end", "im_start", "im_end")},
-    },
-}
-
-SMALL = ("toy", "thin")
 # layers, heads, kv heads, hidden, intermediate, vocabulary
 TEXT = {
     "toy": (4, 4, 2, 64, 96, None),  # with 8 x 8 image tokens
@@ -49,13 +26,14 @@ TEXT = {
     "llava-1.5-13b": (40, 40, 40, 5120, 13824, 32064),
     "qwen2.5-vl-3b": (36, 16, 2, 2048, 11008, 151936),
     "qwen2.5-vl-7b": (28, 28, 4, 3584, 18944, 152064),
+    "qwen3-vl-8b": (36, 32, 8, 4096, 12288, 151936),
 }
 
 
 def build(
     family: str, size: str = "toy", device: str = "cpu", dtype: torch.dtype = torch.float32, layers: int | None = None
 ) -> tuple[Any, Any]:
-    """A network and its processor. Toys keep the real image sizes, and have sharp enough weights to disagree."""
+    """A network and its processor, for a name in FAMILIES. Toys have sharp enough weights to disagree."""
     tokenizer = _tokenizer(family)
     depth, heads, kv_heads, hidden, intermediate, vocabulary = TEXT[size]
     text = {
@@ -71,12 +49,8 @@ def build(
         "pad_token_id": None,
     }
     toy = size in SMALL
-    config, processor = {"llava": _llava, "qwen": _qwen, "janus": _janus, "smolvlm": _smolvlm}[family](
-        text, tokenizer, size
-    )
-    before, image, after, reply = TEMPLATES[family]
-    turn = before + CONTENT.replace("IMAGE", image) + f"{{{{ {after!r} }}}}"
-    processor.chat_template = f"{{% for m in messages %}}{turn}{{% endfor %}}{{{{ {reply!r} }}}}"
+    config, processor = FAMILIES[family].make(text, tokenizer, size)
+    processor.chat_template = FAMILIES[family].chat.template
     torch.manual_seed(0)
     with torch.device(device):
         network = hf.AutoModelForImageTextToText.from_config(config, dtype=dtype).eval()
@@ -85,6 +59,8 @@ def build(
         for name, weight in network.named_parameters():
             if toy and weight.ndim > 1:
                 weight.normal_(std=1.0 if "embed_tokens" in name else 1.5 * weight[0].numel() ** -0.5)
+            if toy and "A_log" in name:  # a recurrent layer must remember the image when it reaches the question
+                weight.uniform_(-5, -2)
         # A toy's answers should end, each at its own length. At full size they run to their limit.
         network.lm_head.weight[tokenizer.eos_token_id] *= 1.2 if toy else 0.0
     return network, processor
@@ -113,87 +89,15 @@ def _tokenizer(family: str) -> Any:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=["<s>", "</s>"], show_progress=False
     )
     tokenizer.train_from_iterator([WORDS], trainer)
-    if family in ("llava", "janus"):
+    if FAMILIES[family].chat.adds_bos:
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         bos_token="<s>",
         eos_token="</s>",
         pad_token="</s>",
-        extra_special_tokens=SPECIAL[family],
+        extra_special_tokens=FAMILIES[family].chat.special,
     )
-
-
-def _vision(size: str, side: int, patch: int) -> dict[str, int]:
-    layers, heads, hidden = (2, 2, 16) if size in SMALL else (24, 16, 1024)
-    shape = {"num_hidden_layers": layers, "num_attention_heads": heads, "hidden_size": hidden}
-    return shape | {"image_size": side, "patch_size": side // 8 if size == "toy" else patch}
-
-
-def _llava(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
-    vision = hf.CLIPVisionConfig(**_vision(size, 336, 14), intermediate_size=32 if size in SMALL else 4096)
-    config = hf.LlavaConfig(
-        vision_config=vision, text_config=hf.LlamaConfig(**text), image_token_index=tokenizer.image_token_id
-    )
-    images = hf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size={"height": 336, "width": 336})
-    return config, hf.LlavaProcessor(
-        images,
-        tokenizer,
-        patch_size=vision.patch_size,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-    )
-
-
-def _qwen(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
-    toy = size in SMALL
-    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "fullatt_block_indexes": [1]}
-    if not toy:
-        vision = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
-    rope = {
-        "rope_type": "default",
-        "rope_theta": 1e3 if toy else 1e6,
-        "mrope_section": [2, 3, 3] if toy else [16, 24, 24],
-    }
-    config = hf.Qwen2_5_VLConfig(
-        text_config=text | {"rope_parameters": rope},
-        vision_config=vision | {"out_hidden_size": text["hidden_size"]},
-        **{
-            f"{name}_token_id": getattr(tokenizer, f"{name}_token_id")
-            for name in ("image", "video", "vision_start", "vision_end")
-        },
-    )
-    images = hf.Qwen2VLImageProcessor(size={"shortest_edge": 3136, "longest_edge": 12845056})
-    return config, hf.Qwen2_5_VLProcessor(images, tokenizer, hf.Qwen2VLVideoProcessor())
-
-
-def _janus(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
-    width = text["hidden_size"]
-    painter = {"num_embeddings": 8, "base_channels": 32, "latent_channels": 32, "channel_multiplier": [1]}
-    config = hf.JanusConfig(
-        text_config=text | {"model_type": "llama"},
-        vision_config=_vision(size, 384, 16) | {"projection_dim": width},
-        vq_config=painter | {"num_res_blocks": 1, "projection_dim": width, "image_token_embed_dim": width},
-        image_token_id=tokenizer.image_token_id,
-        tie_word_embeddings=False,
-    )
-    images = hf.JanusImageProcessor(image_mean=[0.5] * 3, image_std=[0.5] * 3)
-    return config, hf.JanusProcessor(
-        images, tokenizer, use_default_system_prompt=True, num_image_tokens=64 if size == "toy" else 576
-    )
-
-
-def _smolvlm(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
-    images = hf.Idefics3ImageProcessor(size={"longest_edge": 256}, max_image_size={"longest_edge": 128})
-    processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=64)
-    config = hf.Idefics3Config(
-        text_config=text | {"model_type": "llama"},
-        vision_config=_vision("thin", 128, 8) | {"intermediate_size": 32},
-        image_token_id=tokenizer.image_token_id,
-        scale_factor=2,
-        pad_token_id=None,
-    )
-    return config, processor
 
 
 def save_tools(folder: Path) -> dict[str, Path]:

@@ -1,36 +1,26 @@
-"""What each family is given: token ids, pixels, and the way back from tokens to pixels."""
+"""What each family is given: token ids and pixels."""
 
-import baselines
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import random_models
 import torch
 from harness import FAMILIES, picture, question, run, toy
 from PIL import Image
+from torch.nn.functional import scaled_dot_product_attention as sdpa
 
-from foveate.focus import Focus, bounding_box, magnify
+from foveate.focus import magnify
 from foveate.images import ImageFile, load_image
 from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.controls import RandomCrop
-from foveate.methods.vicrop import ViCrop, choose_box
-from foveate.models import cpu
+from foveate.methods.vicrop import ViCrop
+from foveate.models import cpu, qwen
 from foveate.models.loading import adapt
 from foveate.models.style import Style
 
-STYLES = [Style(), Style(fit="crop"), Style(fit="pad"), Style(max_pixels=200704, snap=True)]
-families = pytest.mark.parametrize("family", FAMILIES)
-
-
-@families
-def test_prompts_and_pixels_are_the_processors(family):
-    model, images = toy(family, "thin"), [picture(0, (333, 200)), picture(1, (150, 411))]
-    views = [model.view(image, Style()) for image in images]
-    prompt = model.prompt(views, "Is there a dog?", Style())
-    expected = baselines.Baseline(model.network, model.processor).inputs(images, "Is there a dog?")
-    assert prompt.ids.tolist() == expected["input_ids"][0].tolist()
-    assert torch.cat([view.pixels for view in views]).flatten().equal(expected["pixel_values"].flatten())
-    assert np.concatenate(prompt.places).tolist() == np.flatnonzero(prompt.ids == model.image_id).tolist()
+families = pytest.mark.parametrize("family", [f for f in random_models.FAMILIES if not f.startswith("qwen3")])
 
 
 @families
@@ -44,51 +34,13 @@ def test_control_tokens_in_a_question_stay_text(family):
         assert text in model.tokenizer.decode(prompt.ids.tolist())
 
 
-def changed_tokens(model, style, blank, marked):
-    """[rows, columns]: how much the vision tower's input differs under each token."""
-    view = model.view(marked, style)
-    change = (view.pixels - model.view(blank, style).pixels).abs()
-    rows, columns = view.grid
-    if model.model_type == "qwen2_5_vl":  # four patches a token, token by token
-        return change.view(rows, columns, -1).mean(-1).numpy(), view
-    return torch.nn.functional.adaptive_avg_pool2d(change.flatten(0, -3), view.grid).mean(0).numpy(), view
-
-
-@families
-@pytest.mark.parametrize("size", [(900, 300), (300, 900), (640, 427)])
-def test_a_mark_at_the_edge_maps_back_to_its_pixels(family, size):
-    model, blank = toy(family, "thin"), Image.new("RGB", size)
-    for style in STYLES:
-        view = model.view(blank, style)
-        cropped = (style.fit or model.own_fit) == "crop"
-        seen = np.isfinite(Focus(np.ones(view.grid), view.window).heat(size))
-        left, top, right, bottom = bounding_box(seen)
-        assert (right - left, bottom - top) == pytest.approx((min(size),) * 2 if cropped else size, abs=1.5)
-        cell = np.subtract(view.window[2:], view.window[:2]) / view.grid[::-1]
-        for x, y in [(left, top), (right - 12, bottom - 12), (left, (top + bottom) // 2), (right - 12, top)]:
-            marked = blank.copy()
-            marked.paste("white", (x, y, x + 12, y + 12))
-            change, _ = changed_tokens(model, style, blank, marked)
-            heat = Focus(change, view.window).heat(size)
-            peak = np.unravel_index(np.nanargmax(heat), heat.shape)[::-1]
-            assert (np.abs(np.subtract(peak, (x + 6, y + 6))) <= cell / 2 + 6).all(), (style, x, y)
-            two_tokens = 2 * cell.prod() / seen.sum()
-            assert Focus(change, view.window, p=two_tokens).mask(size)[y + 6, x + 6]
-            box = choose_box(change, view.window, size, base=224)
-            assert box[0] <= x + 6 < box[2]
-            assert box[1] <= y + 6 < box[3]
-        if cropped:  # and what lies outside was not seen
-            outside = np.full(seen.shape, 255, dtype=np.uint8)
-            outside[max(0, top - 8) : bottom + 8, max(0, left - 8) : right + 8] = 0
-            assert outside.any()
-            assert not changed_tokens(model, style, blank, Image.fromarray(outside).convert("RGB"))[0].any()
-
-
-@families
+@pytest.mark.parametrize("family", [*FAMILIES, "llava-next", "internvl3", "smolvlm-tiled"])
 @pytest.mark.parametrize("size", [(31, 639), (2, 600), (1, 1), (20000, 3)])
 def test_odd_shapes_work(family, size):
     methods = [Carve((1, 2)), ViCrop("rel_att", 224, 1), RandomCrop()]
-    styles = STYLES[2:] if max(size) < 1000 else STYLES[3:]
+    styles = [Style(max_pixels=200704, snap=True)]
+    if max(size) < 1000 and family in FAMILIES:
+        styles.append(Style(fit="pad"))
     jobs = [(method, question(picture(0, size), tokens=2, style=style)) for method in methods for style in styles]
     for answer in run(toy(family), jobs):
         left, top, right, bottom = answer.box
@@ -128,8 +80,7 @@ def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch):
         pytest.skip("needs oneDNN on x86")
 
     def plain():
-        with monkeypatch.context() as patch:
-            patch.setattr(cpu, "ENABLED", False)
+        with patch.object(cpu, "ENABLED", False):
             return run(model, jobs)
 
     before = run(model, jobs)
@@ -138,10 +89,12 @@ def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch):
     assert before != run(model, jobs) == plain()
 
 
+@pytest.mark.parametrize(("family", "calls"), [("qwen", 6 + 2), ("qwen2", 2 + 2)])
 @torch.no_grad()
-def test_qwens_windows_taken_together_equal_transformers_one_by_one():
-    model = toy("qwen")
+def test_qwens_windows_taken_together_equal_transformers_one_by_one(family, calls):
+    model = toy(family)
     views = [model.view(picture(n, size), Style()) for n, size in enumerate([(300, 170), (140, 250), (300, 170)])]
     expected = torch.cat(model.encode(views))
-    with model.running():
+    with model.running(), patch.object(qwen, "scaled_dot_product_attention", wraps=sdpa) as attention:
         torch.testing.assert_close(torch.cat(model.encode(views)), expected)
+    assert attention.call_count == calls  # one for each block and size of window

@@ -117,3 +117,5 @@ def as_window(layers: int | Sequence[int]) -> Layers:
 def check_depth(layers: Layers, shape: Shape) -> None:
     if layers[1] >= shape.layers:
         raise InputError(f"layer {layers[1]} is beyond this model, whose layers are 0 to {shape.layers - 1}")
+    if all(layer in shape.recurrent for layer in range(layers[0], layers[1] + 1)):
+        raise InputError(f"layers {list(layers)} hold no attention layer; this model's are {shape.attention_layers}")

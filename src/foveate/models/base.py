@@ -18,7 +18,9 @@ from foveate.models.checkpoint import Shape
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.language import LanguageModel
 from foveate.models.style import Style
+from foveate.models.support import check_architecture, has_deepstack, recurrent_layers
 from foveate.models.text import PromptTokenizer
+from foveate.models.tiling import Tiling
 from foveate.records import Window
 
 MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
@@ -29,8 +31,14 @@ class Model:
 
     model_type: ClassVar[str]
     own_fit: ClassVar[str | None] = None  # what the family's processor does to an image that is not square
+    can_tile: ClassVar[bool] = False
+    template_variables: ClassVar[dict[str, Any]] = {}  # passed to the chat template
 
     def __init__(self, network: Any, processor: Any) -> None:
+        config = network.config.to_dict()
+        check_architecture(config)
+        if has_deepstack(config) and type(self).features is Model.features:
+            raise InputError(f"{type(self).__name__} must override `features`: the model has extra per-layer inputs")
         self.network, self.processor = network, processor
         self.language = LanguageModel(network)
         self.tokenizer = PromptTokenizer(processor.tokenizer)
@@ -38,8 +46,10 @@ class Model:
         eos = network.generation_config.eos_token_id
         self.eos_ids = frozenset(np.atleast_1d(processor.tokenizer.eos_token_id if eos is None else eos).tolist())
         text = network.get_decoder().config
-        self.shape = Shape(network.config.model_type, text.num_hidden_layers, text.num_attention_heads)
+        layers, heads = text.num_hidden_layers, text.num_attention_heads
+        self.shape = Shape(network.config.model_type, layers, heads, recurrent=recurrent_layers(config))
         self.context: int = text.max_position_embeddings
+        self.tiles = self.can_tile  # whether an image is cut into tiles; `model.tiles` sets it
 
     @property
     def device(self) -> torch.device:
@@ -54,6 +64,14 @@ class Model:
     def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
         """The vision tower's input, the token grid, and where that grid lies on `image`."""
         raise NotImplementedError
+
+    def tiling(self, size: tuple[int, int], grid: tuple[int, int]) -> Tiling | None:
+        """Where the tokens of an image of this size lie, unless they simply follow `grid` row by row."""
+        return None
+
+    def placeholder(self, view: View) -> str:
+        """The text that stands for an image. Each image token in it becomes an equal share of the view's tokens."""
+        return self.processor.image_token
 
     def frame(self, text: str) -> str:
         """What the processor adds to a rendered template, short of repeating the image token."""
@@ -71,6 +89,10 @@ class Model:
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         return np.arange(len(ids))
 
+    def processor_options(self) -> dict[str, Any]:
+        """What makes the checkpoint's processor prepare an image as this adapter does, for `check_adapter`."""
+        return {}
+
     # What all families share.
 
     def process(self, image: Image.Image, **options: Any) -> Any:
@@ -87,7 +109,7 @@ class Model:
         top, bottom = (place[1] + y * (place[3] - place[1]) / fitted.height for y in window[1::2])
         pixels = pixels.contiguous()
         key = f"{grid}{hashlib.sha256(pixels.numpy().data).hexdigest()}"
-        return View(key, pixels, grid, (left, top, right, bottom))
+        return View(key, pixels, grid, (left, top, right, bottom), fitted.size, self.tiling(fitted.size, grid))
 
     def _fit(self, image: Image.Image, fit: str | None) -> tuple[Image.Image, Window]:
         """The image cropped or padded to a square about its centre, and where that square lies on the image."""
@@ -105,29 +127,42 @@ class Model:
         return square, place
 
     def prompt(self, views: Sequence[View], text: str, style: Style) -> Prompt:
-        ids = np.array(self.tokenizer.encode(lambda words: self._render(len(views), words, style), text))
+        placeholders = [self.placeholder(view) for view in views]
+        ids = np.array(self.tokenizer.encode(lambda words: self._render(placeholders, words, style), text))
+        run_lengths: list[int] = []  # for each image token in `ids`
+        for view, placeholder in zip(views, placeholders, strict=True):
+            runs = placeholder.count(self.processor.image_token)
+            run_lengths += [view.tokens // runs] * runs
         marks = np.flatnonzero(ids == self.image_id)
-        if len(marks) != len(views):
-            raise InputError(f"the template or system prompt gives {len(marks)} image tokens for {len(views)} images")
+        if len(marks) != len(run_lengths):
+            raise InputError(f"the tokenizer does not keep {self.processor.image_token} as one token")
         repeats = np.ones_like(ids)
-        repeats[marks] = [view.tokens for view in views]
-        ends = repeats.cumsum()[marks].tolist()
-        places = tuple(np.arange(end - view.tokens, end) for view, end in zip(views, ends, strict=True))
+        repeats[marks] = run_lengths
         ids = ids.repeat(repeats)
-        return Prompt(ids, self.positions(ids, views), tuple(views), places)
+        ends = np.cumsum([view.tokens for view in views], dtype=int)
+        places = np.split(np.flatnonzero(ids == self.image_id), ends)[:-1]
+        return Prompt(ids, self.positions(ids, views), tuple(views), tuple(places))
 
     def without_images(self, prompt: Prompt) -> Prompt:
         ids = prompt.ids[prompt.ids != self.image_id]
         return Prompt(ids, self.positions(ids, ()))
 
-    def _render(self, images: int, text: str, style: Style) -> str:
+    def _render(self, placeholders: Sequence[str], text: str, style: Style) -> str:
+        rendered, *after_images = self._fill_template(len(placeholders), text, style).split(self.processor.image_token)
+        if len(after_images) != len(placeholders):
+            counts = f"{len(after_images)} image tokens for {len(placeholders)} images"
+            raise InputError(f"the template or system prompt gives {counts}")
+        for placeholder, after in zip(placeholders, after_images, strict=True):
+            rendered += placeholder + after
+        return self.frame(rendered)
+
+    def _fill_template(self, images: int, text: str, style: Style) -> str:
         if style.template is not None:
-            template = style.template.replace("{images}", self.processor.image_token * images)
-            return self.frame(template.replace("{text}", text))
+            return style.template.replace("{images}", self.processor.image_token * images).replace("{text}", text)
         turns = [{"role": "user", "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}]
         if style.system is not None:
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": style.system}]})
-        return self.frame(self.processor.apply_chat_template(turns, add_generation_prompt=True))
+        return self.processor.apply_chat_template(turns, add_generation_prompt=True, **self.template_variables)
 
     def running(self) -> AbstractContextManager[None]:
         """Put the network under the engine's control, and leave it as it was found."""

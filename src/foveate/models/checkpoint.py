@@ -1,15 +1,19 @@
 """What can be known of a checkpoint without loading it."""
 
 import hashlib
-import json
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from foveate.errors import InputError, describe
+from safetensors import safe_open
+
+from foveate.errors import InputError
 from foveate.files import cache_dir, replacing
+from foveate.models import folders
+from foveate.models.support import check_architecture, is_plain_lora, recurrent_layers, text_config
 
-SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model")
-WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+BYTES_PER_NUMBER = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
 @dataclass(frozen=True)
@@ -19,71 +23,111 @@ class Shape:
     model_type: str
     layers: int
     heads: int
-    weights: str | None = None  # tells checkpoints of one shape apart, wherever their files lie
+    weights: str | None = None  # a fingerprint, which tells checkpoints of one shape apart wherever their files lie
+    recurrent: tuple[int, ...] = ()  # the layers that have no attention row
+
+    @property
+    def attention_layers(self) -> list[int]:
+        return [layer for layer in range(self.layers) if layer not in self.recurrent]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
-    revision: str  # the hub's commit, or a digest of the folder's files
+    folder: Path  # holds config.json and the full weights
+    revision: str  # the hub's commit or a digest of the folder's files; with a LoRA, a digest of both parts
     shape: Shape
+    config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    lora: Path | None = None  # the folder of a LoRA adapter, which may be `folder` itself
+
+    @property
+    def processor_folder(self) -> Path:
+        if self.lora and not folders.missing_processor_files(self.lora):
+            return self.lora
+        return self.folder
+
+    @property
+    def quantization(self) -> dict[str, Any] | None:
+        return self.config.get("quantization_config") or text_config(self.config).get("quantization_config")
+
+    def weight_bytes(self, dtype: str) -> int:
+        """The memory that the weights take once they are loaded."""
+        files = folders.weight_files(self.folder)
+        if self.quantization or files[0].suffix != ".safetensors":
+            return sum(file.stat().st_size for file in files)
+        return BYTES_PER_NUMBER[dtype] * sum(_count_numbers(file) for file in files)
+
+    def check(self, needs_template: bool = True) -> None:
+        """Refuse a model that could not be loaded, or that the engine would run wrongly."""
+        check_architecture(self.config)
+        missing = folders.missing_processor_files(self.processor_folder, needs_template)
+        if missing:
+            remedy = "copy the processor's and tokenizer's files from the model that it was trained from"
+            raise InputError(f"the checkpoint {self.folder} lacks {', '.join(missing)}: {remedy}")
 
 
 def locate(path: str, download: bool) -> Checkpoint | None:
     """Find a folder or a hub id. A cached copy is used without asking the hub. None if it has to be downloaded."""
-    local = Path(path).expanduser()
-    folder = local.resolve() if local.is_dir() else _snapshot(path, download)
+    folder = folders.find_folder(path, download)
     if folder is None:
         return None
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"the checkpoint {path} has no readable config.json") from error
-    if not (weights := _weights(folder)):
+    if not (folder / folders.LORA_CONFIG).exists():
+        return _full_weights(folder, path)
+    settings = folders.read_json(folder / folders.LORA_CONFIG)
+    if not is_plain_lora(settings):
+        raise InputError(f"{path} holds a PEFT adapter that is not a plain LoRA: merge it into its model first")
+    base = _full_weights(folder, path) if folders.weight_files(folder) else _base_of(path, settings, download)
+    return _with_lora(base, folder) if base else None
+
+
+def _full_weights(folder: Path, path: str) -> Checkpoint:
+    config = folders.read_json(folder / "config.json")
+    weights = folders.weight_files(folder)
+    if not weights:
         raise InputError(f"the checkpoint {path} lacks some or all of its weight files")
-    text = config.get("text_config") or config
+    text = text_config(config)
     # LLaVA-1.5-7B's file leaves out whatever equals Llama's defaults.
     layers, heads = text.get("num_hidden_layers", 32), text.get("num_attention_heads", 32)
-    shape = Shape(config.get("model_type", ""), layers, heads, _taste(weights))
-    return Checkpoint(folder, _digest(folder) if local.is_dir() else folder.name, shape)
+    shape = Shape(config.get("model_type", ""), layers, heads, _fingerprint(weights), recurrent_layers(config))
+    is_local = Path(path).expanduser().is_dir()
+    revision = _digest(_small_files(folder) + weights) if is_local else folder.name
+    return Checkpoint(folder, revision, shape, config)
 
 
-def _snapshot(hub_id: str, download: bool) -> Path | None:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-    from huggingface_hub.errors import HFValidationError
-
+def _base_of(path: str, settings: dict[str, Any], download: bool) -> Checkpoint | None:
+    name = settings.get("base_model_name_or_path")
+    remedy = f"correct base_model_name_or_path in its {folders.LORA_CONFIG}"
+    if not name:
+        raise InputError(f"{path} is a LoRA adapter that names no base model: {remedy}")
     try:
-        cached = try_to_load_from_cache(hub_id, "config.json")
-    except HFValidationError as error:
-        raise InputError(f"the checkpoint {hub_id} is neither a folder nor a hub id") from error
-    if isinstance(cached, str) and _weights(folder := Path(cached).parent) and any(folder.glob("*processor*.json")):
-        return folder
-    if not download:
-        return None
-    try:
-        # The weights come last, so that having them means having everything.
-        for patterns in (SMALL_FILES, *([name.replace(".", "*.")] for name in WEIGHTS)):
-            folder = Path(snapshot_download(hub_id, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
-            if patterns is not SMALL_FILES and _weights(folder):
-                break
-    except Exception as error:  # the hub's client raises many kinds, and all mean the same here
-        reason = describe(error).partition(". ")[0]
-        raise InputError(f"the checkpoint {hub_id} is no folder, and the hub did not serve it ({reason})") from error
-    return folder
+        folder = folders.find_folder(name, download)
+        base = _full_weights(folder, name) if folder else None
+    except InputError as error:
+        raise InputError(f"{path} is a LoRA adapter whose base cannot be used ({error}): {remedy}") from error
+    if base and (base.folder / folders.LORA_CONFIG).exists():
+        raise InputError(f"{path} is a LoRA adapter on {name}, which has an adapter itself: merge that one first")
+    return base
 
 
-def _weights(folder: Path) -> list[Path]:
-    """The files that transformers would load, if they are all there."""
-    for name in WEIGHTS:
-        index = folder / f"{name}.index.json"
-        names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
-        for files in ([folder / name], [folder / shard for shard in sorted(names)]):
-            if files and all(file.exists() for file in files):
-                return files
-    return []
+def _with_lora(base: Checkpoint, folder: Path) -> Checkpoint:
+    weights = folders.lora_weights(folder)
+    if weights is None:
+        raise InputError(f"the LoRA adapter {folder} lacks {folders.LORA_WEIGHTS[0]}")
+    revision = hashlib.sha256(f"{base.revision} {_digest([*_small_files(folder), weights])}".encode()).hexdigest()
+    shape = replace(base.shape, weights=_fingerprint([*folders.weight_files(base.folder), weights]))
+    return replace(base, revision=revision, shape=shape, lora=folder)
 
 
-def _taste(weights: list[Path]) -> str:
+def _count_numbers(file: Path) -> int:
+    with safe_open(file, framework="numpy") as tensors:
+        names = tensors.keys()
+        return sum(math.prod(tensors.get_slice(name).get_shape()) for name in names)
+
+
+def _small_files(folder: Path) -> list[Path]:
+    return sorted(file for pattern in folders.SMALL_FILES for file in folder.glob(pattern))
+
+
+def _fingerprint(weights: list[Path]) -> str:
     """A hash of evenly spaced pieces of the weights."""
     digest = hashlib.sha256()
     for file in weights:
@@ -94,10 +138,12 @@ def _taste(weights: list[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _digest(folder: Path) -> str:
+def _digest(files: list[Path]) -> str:
     """Hash the content, and remember it for as long as no file is touched: weights take seconds to read."""
-    files = sorted(file for pattern in SMALL_FILES for file in folder.glob(pattern)) + _weights(folder)
-    stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]
+    stamps = []
+    for file in files:
+        stat = file.stat()
+        stamps.append((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     memo = cache_dir() / "digests" / hashlib.sha256(repr(stamps).encode()).hexdigest()
     if not memo.exists():
         digest = hashlib.sha256()

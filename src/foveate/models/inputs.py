@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from foveate.models.tiling import Tiling, TokenGrid, row_by_row
 from foveate.records import Window
 
 
@@ -16,14 +17,25 @@ class View:
     key: str  # equal for equal pixels
     pixels: Tensor
     grid: tuple[int, int]  # rows and columns of the attention map
-    window: Window
+    window: Window  # where that map lies on the image
+    size: tuple[int, int]  # width and height of the image that the processor was given
+    tiling: Tiling | None = None  # None if there is one token for each cell of the map, row by row
 
     @property
     def tokens(self) -> int:
-        return self.grid[0] * self.grid[1]
+        return self.tiling.tokens if self.tiling else self.grid[0] * self.grid[1]
+
+    @property
+    def boxes(self) -> NDArray[np.float64]:
+        """[tokens, 4]: each token's left, top, right and bottom in the image's pixels. NaN for a separator."""
+        tiling = self.tiling or Tiling(self.tokens, (TokenGrid(row_by_row(*self.grid)),))
+        left, top, right, bottom = self.window
+        return tiling.boxes * ([right - left, bottom - top] * 2) + [left, top] * 2
 
     def as_map(self, weights: NDArray) -> NDArray:
         """[..., rows, columns] from a weight on each of the image's tokens, [..., tokens]."""
+        if self.tiling:
+            return self.tiling.as_map(weights, self.grid)
         return weights.reshape(*weights.shape[:-1], *self.grid)
 
 
@@ -44,10 +56,10 @@ class Prompt:
 
     @property
     def is_image(self) -> NDArray[np.bool_]:
-        """[tokens]: what steering counts as image."""
+        """[tokens]: what steering counts as image. Separators do not count."""
         mask = np.zeros(len(self.ids), dtype=bool)
-        for places in self.places:
-            mask[places] = True
+        for view, places in zip(self.views, self.places, strict=True):
+            mask[places] = np.isfinite(view.tiling.boxes[:, 0]) if view.tiling else True
         return mask
 
     @property

@@ -1,34 +1,126 @@
-"""Checkpoints to adapters."""
+"""From a checkpoint's files to an adapter around the loaded network."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import transformers
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.quantizers import AutoHfQuantizer
 
-from foveate.errors import InputError
+from foveate.errors import InputError, describe
 from foveate.models.base import Model
+from foveate.models.checkpoint import Checkpoint, locate
 from foveate.models.cpu import keep_freed_memory
+from foveate.models.folders import LORA_CONFIG
+from foveate.models.internvl import InternVL
 from foveate.models.janus import Janus
 from foveate.models.llava import Llava
-from foveate.models.qwen import Qwen
+from foveate.models.llava_next import LlavaNext
+from foveate.models.qwen import Qwen, Qwen2
 from foveate.models.smolvlm import SmolVLM
+from foveate.models.support import check_architecture, is_plain_lora
 
-FAMILIES = {family.model_type: family for family in (Janus, Llava, Qwen, SmolVLM)}
+FAMILIES = {family.model_type: family for family in (InternVL, Janus, Llava, LlavaNext, Qwen, Qwen2, SmolVLM)}
 
 
-def load(folder: Path | str, dtype: str = "float32", device: str = "cpu", family: type[Model] | None = None) -> Model:
+def load(
+    source: Checkpoint | Path | str,
+    dtype: str = "float32",
+    device: str = "cpu",
+    family: type[Model] | None = None,
+    tiles: bool | None = False,
+) -> Model:
+    """Load a checkpoint, a folder or a hub id."""
+    checkpoint = source if isinstance(source, Checkpoint) else locate(str(source), download=True)
+    assert checkpoint is not None
+    checkpoint.check(needs_template=False)
+    family = family or _family_of(checkpoint.shape.model_type)
     transformers.logging.disable_progress_bar()
     if device == "cpu":
         keep_freed_memory()
-    network, report = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
-        raise InputError(f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    return adapt(network.to(device), AutoProcessor.from_pretrained(folder), family)
+    processor = AutoProcessor.from_pretrained(checkpoint.processor_folder)  # first, since it takes no time
+    network = _load_network(checkpoint, dtype, device)
+    if checkpoint.lora:
+        _apply_lora(network, checkpoint.lora)
+    return adapt(network, processor, family, tiles)
 
 
-def adapt(network: Any, processor: Any, family: type[Model] | None = None) -> Model:
-    model_type = network.config.model_type
-    if family is None and model_type not in FAMILIES:
+def adapt(network: Any, processor: Any, family: type[Model] | None = None, tiles: bool | None = None) -> Model:
+    """Without `tiles`, images are tiled if the processor tiles them."""
+    if hasattr(network, "get_base_model"):  # a PeftModel, whose LoRA layers sit inside the network that it wraps
+        network = _unwrap_peft(network)
+    if family is None:
+        check_architecture(network.config.to_dict())  # says more than that there is no adapter
+        family = _family_of(network.config.model_type)
+    model = family(network, processor)
+    if tiles and not model.can_tile:
+        raise InputError(f"model.tiles=true: a {model.shape.model_type} model does not cut images into tiles")
+    if tiles is not None:
+        model.tiles = tiles
+    return model
+
+
+def _family_of(model_type: str) -> type[Model]:
+    if model_type not in FAMILIES:
         raise InputError(f"no adapter for model type {model_type!r}; there are {', '.join(FAMILIES)}")
-    return (family or FAMILIES[model_type])(network, processor)
+    return FAMILIES[model_type]
+
+
+def _load_network(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
+    quantization = checkpoint.quantization
+    if quantization and not _is_known(quantization):  # transformers would take the packed numbers for weights
+        method = quantization.get("quant_method", "an unnamed method")
+        raise InputError(f"{checkpoint.folder} is quantised with {method}, which transformers cannot load")
+    device_map = {"": device} if quantization else None  # quantised weights cannot be moved afterwards
+    try:
+        with _without_lora(checkpoint) as folder:
+            network, report = AutoModelForImageTextToText.from_pretrained(
+                folder, dtype=dtype, device_map=device_map, output_loading_info=True
+            )
+    except ImportError as error:
+        raise InputError(f"{checkpoint.folder} needs a package that is not installed ({describe(error)})") from error
+    missing = sorted(report["missing_keys"])  # transformers fills them with random numbers
+    if missing:
+        raise InputError(f"{checkpoint.folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    return network if device_map else network.to(device)
+
+
+def _is_known(quantization: dict[str, Any]) -> bool:
+    try:
+        return AutoHfQuantizer.supports_quant_method(quantization)
+    except ValueError:  # no method is named
+        return False
+
+
+@contextmanager
+def _without_lora(checkpoint: Checkpoint) -> Iterator[Path]:
+    """If transformers sees a LoRA beside the weights, it reports only the LoRA's missing weights, not the model's."""
+    if checkpoint.lora != checkpoint.folder:
+        yield checkpoint.folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        for file in checkpoint.folder.iterdir():
+            if file.name != LORA_CONFIG:
+                Path(links, file.name).symlink_to(file)
+        yield Path(links)
+
+
+def _apply_lora(network: Any, folder: Path) -> None:
+    """Through peft, and not merged: in 16 bits, merging would round small changes away."""
+    try:
+        report = network.load_adapter(str(folder))
+    except (ValueError, RuntimeError) as error:  # peft finds no such layers, or the shapes differ
+        raise InputError(f"the LoRA adapter {folder} does not fit its base model ({describe(error)})") from error
+    unmatched = sorted({*report.missing_keys, *report.unexpected_keys})
+    if unmatched:
+        reason = f"{len(unmatched)} weights have no partner, such as {unmatched[0]}"
+        raise InputError(f"the LoRA adapter {folder} does not fit its base model: {reason}")
+
+
+def _unwrap_peft(wrapped: Any) -> Any:
+    if not all(is_plain_lora(config.to_dict()) for config in wrapped.peft_config.values()):
+        raise InputError("this PEFT adapter is not a plain LoRA: merge it into its model first")
+    return wrapped.get_base_model()

@@ -1,4 +1,4 @@
-"""Qwen2.5-VL: the token grid follows the image's shape, and positions have three axes."""
+"""Qwen2-VL and 2.5-VL: the token grid follows the image's shape, and positions have three axes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,8 +40,11 @@ class Qwen(Model):
         return inputs.pixel_values, (rows, columns), (0, 0, *image.size)
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        return self.run_tower(views).pooler_output
+
+    def run_tower(self, views: Sequence[View]) -> Any:
         pixels = torch.cat([view.pixels for view in views]).to(self.device)
-        return self.network.model.get_image_features(pixels, self._patches(views).to(self.device)).pooler_output
+        return self.network.model.get_image_features(pixels, self._patches(views).to(self.device))
 
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         row = torch.from_numpy(ids)[None]
@@ -57,6 +60,10 @@ class Qwen(Model):
         attention = [block.attn for block in self.network.model.visual.blocks]
         with super().running(), forward_replaced(attention, _attend_in_windows):
             yield
+
+
+class Qwen2(Qwen):
+    model_type = "qwen2_vl"
 
 
 def _attend_in_windows(module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **_: Any) -> Tensor:

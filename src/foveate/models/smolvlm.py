@@ -1,23 +1,54 @@
-"""SmolVLM with image splitting off: the whole image is squashed onto one tile."""
+"""SmolVLM: the image is stretched onto tiles, which a thumbnail follows. Without tiles there is only the thumbnail."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from foveate.models.base import Model
+from foveate.models.inputs import View
 from foveate.models.style import Style
+from foveate.models.tiling import Tiling, tiles_then_thumbnail
 from foveate.records import Window
 
 
 class SmolVLM(Model):
     model_type = "idefics3"
+    can_tile = True
+
+    def __init__(self, network: Any, processor: Any) -> None:
+        super().__init__(network, processor)
+        self.tiles = processor.image_processor.do_image_splitting
+        self.side = math.isqrt(processor.image_seq_len)  # of a tile, in tokens
+
+    def processor_options(self) -> dict[str, Any]:
+        return {"do_image_splitting": self.tiles}
 
     def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
-        inputs = self.process(image, do_image_splitting=False, do_pad=False)
-        cells = math.isqrt(self.processor.image_seq_len)
-        return inputs.pixel_values, (cells, cells), (0, 0, *image.size)
+        inputs = self.process(image, do_image_splitting=self.tiles, do_pad=False, return_row_col_info=True)
+        rows, columns = (max(1, int(inputs[axis][0][0])) for axis in ("rows", "cols"))  # 0 stands for no tiles
+        return inputs.pixel_values, (rows * self.side, columns * self.side), (0, 0, *image.size)
 
-    def frame(self, text: str) -> str:
+    def tiling(self, size: tuple[int, int], grid: tuple[int, int]) -> Tiling | None:
+        return tiles_then_thumbnail(grid, self.side)
+
+    def placeholder(self, view: View) -> str:
         image, edge = self.processor.image_token, self.processor.fake_image_token
-        return text.replace(image, f"{edge}{self.processor.global_image_tag}{image}{edge}")
+        thumbnail = f"{edge}{self.processor.global_image_tag}{image}{edge}"
+        if view.tiling is None:
+            return thumbnail
+        rows, columns = (tokens // self.side for tokens in view.grid)
+        lines = []
+        for row in range(1, rows + 1):
+            lines.append("".join(f"{edge}<row_{row}_col_{column}>{image}" for column in range(1, columns + 1)))
+        return "\n".join(lines) + "\n\n" + thumbnail
+
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        # Not `get_image_features`, which waits for the device to look for padding, and there is none.
+        tiles = torch.cat([view.pixels[0] for view in views]).to(self.device, self.dtype)
+        model = self.network.model
+        embeddings = model.connector(model.vision_model(pixel_values=tiles).last_hidden_state)
+        return embeddings.flatten(0, 1).split([view.tokens for view in views])

@@ -4,7 +4,9 @@ path: ${.hub_id} # a hub id or a folder
 type: janus
 depth: 30
 heads: 32
+parameters_billions: 7.4
 gpu_dtype: bfloat16
+tiles: false # this family has none
 
 # Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
 carve: {layers: [19, 23]} # ours

@@ -4,7 +4,9 @@ path: ${.hub_id} # a hub id or a folder
 type: llava
 depth: 40
 heads: 40
+parameters_billions: 13.35
 gpu_dtype: float16
+tiles: false # this family has none
 
 # Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
 carve: {layers: [20, 25]} # the paper's

@@ -4,7 +4,9 @@ path: ${.hub_id} # a hub id or a folder
 type: llava
 depth: 32
 heads: 32
+parameters_billions: 7.06
 gpu_dtype: float16
+tiles: false # this family has none
 
 # Method defaults, all from the papers or their released code.
 carve: {layers: [20, 25]}

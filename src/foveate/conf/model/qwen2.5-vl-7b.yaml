@@ -4,7 +4,9 @@ path: ${.hub_id} # a hub id or a folder
 type: qwen2_5_vl
 depth: 28
 heads: 28
+parameters_billions: 8.29
 gpu_dtype: bfloat16
+tiles: false # this family has none
 
 # Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
 carve: {layers: [20, 25]} # the paper's

@@ -1,0 +1,17 @@
+name: internvl3-8b
+hub_id: OpenGVLab/InternVL3-8B-hf
+path: ${.hub_id} # a hub id or a folder
+type: internvl
+depth: 28
+heads: 28
+parameters_billions: 7.94
+gpu_dtype: bfloat16
+tiles: true # false shows the model only the thumbnail
+
+# Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
+carve: {layers: [18, 22]}
+pai: {layers: [2, 27], alpha: 0.5}
+hgai: {layers: [4, 15], alpha: 0.5}
+iat: {layers: [4, 15], alpha: 0.8}
+adaiat: {layers: [4, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 12, base: 448}

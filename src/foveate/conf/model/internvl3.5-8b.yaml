@@ -1,0 +1,17 @@
+name: internvl3.5-8b
+hub_id: OpenGVLab/InternVL3_5-8B-HF
+path: ${.hub_id} # a hub id or a folder
+type: internvl
+depth: 36
+heads: 32
+parameters_billions: 8.53
+gpu_dtype: bfloat16
+tiles: true # false shows the model only the thumbnail
+
+# Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
+carve: {layers: [22, 28]}
+pai: {layers: [2, 35], alpha: 0.5}
+hgai: {layers: [6, 19], alpha: 0.5}
+iat: {layers: [6, 19], alpha: 0.8}
+adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 16, base: 448}

@@ -1,0 +1,17 @@
+name: llava-next-7b
+hub_id: llava-hf/llava-v1.6-mistral-7b-hf
+path: ${.hub_id} # a hub id or a folder
+type: llava_next
+depth: 32
+heads: 32
+parameters_billions: 7.57
+gpu_dtype: float16
+tiles: true # false shows the model only the thumbnail
+
+# Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
+carve: {layers: [20, 25]}
+pai: {layers: [2, 31], alpha: 0.5}
+hgai: {layers: [5, 17], alpha: 0.5}
+iat: {layers: [5, 17], alpha: 0.8}
+adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 14, base: 336}

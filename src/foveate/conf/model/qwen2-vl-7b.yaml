@@ -1,0 +1,22 @@
+name: qwen2-vl-7b
+hub_id: Qwen/Qwen2-VL-7B-Instruct
+path: ${.hub_id} # a hub id or a folder
+type: qwen2_vl
+depth: 28
+heads: 28
+parameters_billions: 8.29
+gpu_dtype: bfloat16
+tiles: false # this family has none
+
+# Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
+carve: {layers: [18, 22]}
+pai: {layers: [2, 27], alpha: 0.5}
+hgai: {layers: [4, 15], alpha: 0.5}
+iat: {layers: [4, 15], alpha: 0.8}
+adaiat: {layers: [4, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 12, base: 224}
+
+# Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
+authors:
+  carve_max_pixels: 200704
+  carve_snap: true

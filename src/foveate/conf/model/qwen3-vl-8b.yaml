@@ -1,0 +1,22 @@
+name: qwen3-vl-8b
+hub_id: Qwen/Qwen3-VL-8B-Instruct
+path: ${.hub_id} # a hub id or a folder
+type: qwen3_vl
+depth: 36
+heads: 32
+parameters_billions: 8.77
+gpu_dtype: bfloat16
+tiles: false # this family has none
+
+# Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
+carve: {layers: [22, 28]}
+pai: {layers: [2, 35], alpha: 0.5}
+hgai: {layers: [6, 19], alpha: 0.5}
+iat: {layers: [6, 19], alpha: 0.8}
+adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 16, base: 256}
+
+# Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
+authors:
+  carve_max_pixels: 262144
+  carve_snap: true

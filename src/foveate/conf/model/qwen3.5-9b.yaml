@@ -1,0 +1,22 @@
+name: qwen3.5-9b
+hub_id: Qwen/Qwen3.5-9B
+path: ${.hub_id} # a hub id or a folder
+type: qwen3_5
+depth: 32
+heads: 16
+parameters_billions: 9.4
+gpu_dtype: bfloat16
+tiles: false # this family has none
+
+# Method defaults, all ours and not tuned: the attention layers (3, 7, 11, ...) nearest to LLaVA-1.5-7B's windows.
+carve: {layers: [19, 27]}
+pai: {layers: [3, 31], alpha: 0.5}
+hgai: {layers: [7, 15], alpha: 0.5}
+iat: {layers: [7, 15], alpha: 0.8}
+adaiat: {layers: [7, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
+vicrop: {layer: 15, base: 256}
+
+# Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
+authors:
+  carve_max_pixels: 262144
+  carve_snap: true
