@@ -15,7 +15,7 @@ from harness import counting
 
 import foveate
 from foveate.methods.pai import Pai
-from foveate.models import checkpoint
+from foveate.models import folders
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -26,7 +26,7 @@ def blocks(page, language):
 
 @pytest.fixture
 def project(here, checkpoints, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_snapshot", lambda name, _: checkpoints("llava" if "llava" in name else "smolvlm"))
+    monkeypatch.setattr(folders, "_cached", lambda name: checkpoints("llava" if "llava" in name else "smolvlm"))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     for block in blocks("extending.md", "python|yaml"):
         name, _, text = block.removeprefix("# ").partition("\n")
