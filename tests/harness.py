@@ -54,18 +54,18 @@ def raw(**options):
 @contextmanager
 def counting(model):
     """Count encoded images, tokens through the language model, and its forward calls."""
-    counts, encode, decode = Counter(), model.encode, model.language.decode
+    counts, encode, forward = Counter(), model.encode, model.language.forward
 
     def count_images(views):
         counts["images"] += len(views)
         return encode(views)
 
-    def count_tokens(embeddings, *rest):
-        counts.update(tokens=len(embeddings), forwards=1)
-        return decode(embeddings, *rest)
+    def count_tokens(ids, *rest):
+        counts.update(tokens=len(ids), forwards=1)
+        return forward(ids, *rest)
 
-    model.encode, model.language.decode = count_images, count_tokens
+    model.encode, model.language.forward = count_images, count_tokens
     try:
         yield counts
     finally:
-        del model.encode, model.language.decode
+        del model.encode, model.language.forward

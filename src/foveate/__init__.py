@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from foveate.api.reply import Reply
     from foveate.api.vlm import Vlm, load, wrap
-    from foveate.engine.passes import Call, Keys, Pass, Plan, Result
+    from foveate.engine.edits import Companion, Keys, Prediction
+    from foveate.engine.passes import Call, Pass, Plan, Result
     from foveate.errors import InputError
     from foveate.methods.base import Answer, AttentionSteering, Method, Question, Steering
 
@@ -14,11 +15,13 @@ __all__ = [
     "Answer",
     "AttentionSteering",
     "Call",
+    "Companion",
     "InputError",
     "Keys",
     "Method",
     "Pass",
     "Plan",
+    "Prediction",
     "Question",
     "Reply",
     "Result",
@@ -27,7 +30,7 @@ __all__ = [
     "load",
     "wrap",
 ]
-_HOMES = ("errors", "engine.passes", "methods.base", "api.reply", "api.vlm")  # lightest first
+_HOMES = ("errors", "engine.passes", "engine.edits", "methods.base", "api.reply", "api.vlm")  # lightest first
 
 
 def __getattr__(name: str) -> Any:

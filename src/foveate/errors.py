@@ -38,6 +38,13 @@ def require(module: str, extra: str) -> ModuleType:
         raise InputError(f"{module} is not installed: run `pip install '.[{extra}]'` in foveate's checkout") from error
 
 
+def as_failure(error: BaseException) -> Exception:
+    """A method that calls `sys.exit` has failed. It must not end the run, least of all as a success."""
+    if isinstance(error, Exception):
+        return error
+    return InputError(f"the method called sys.exit({error})").with_traceback(error.__traceback__)
+
+
 def describe(error: BaseException) -> str:
     """One line for a table or a terminal."""
     text = " ".join(str(error).split())

@@ -1,6 +1,5 @@
 """Work is counted at the model's door: images encoded, and tokens read."""
 
-import time
 from dataclasses import dataclass, replace
 
 import pytest
@@ -8,8 +7,6 @@ import torch
 from harness import counting, outcomes, picture, question, raw, run, toy
 
 from foveate.engine.driver import Engine, Scene
-from foveate.engine.memory import Budget, Cache
-from foveate.engine.passes import Call
 from foveate.errors import InputError
 from foveate.methods.base import AttentionSteering
 from foveate.methods.baseline import Baseline
@@ -39,8 +36,9 @@ def test_questions_and_steering_share_one_image_and_one_prefix(model):
     jobs = [(method, question(IMAGE, text, 3)) for text in texts for method in (Baseline(), Pai((0, 3), 0.5))]
     with counting(model) as counts:
         run(model, jobs)
-    tails = sum(lengths(model, text)[1] + 2 for text in set(texts))
-    assert counts == {"images": 1, "tokens": lengths(model, "")[0] + 2 * tails, "forwards": 1 + 3}
+    # Both methods share a prompt up to its last token, and then take three steps each.
+    tails = sum(lengths(model, text)[1] - 1 + 2 * 3 for text in set(texts))
+    assert counts == {"images": 1, "tokens": lengths(model, "")[0] + tails, "forwards": 2 + 3}
 
 
 def test_carve_variants_and_baseline_run_each_distinct_pass_once(model):
@@ -63,7 +61,7 @@ def test_a_later_pass_reuses_a_finished_one_only_if_it_covers_it(model):
 
     with counting(model) as counts:
         ((first, covered, longer),) = run(model, [(thrice, question(IMAGE))])
-    assert counts["forwards"] == 1 + 4 + 6
+    assert counts["forwards"] == (2 + 4) + (1 + 6)
     assert (covered.attention == first.attention[:2, 1:]).all()
     assert (len(longer.token_ids), longer.token_ids[:4]) == (6, first.token_ids)
 
@@ -72,28 +70,8 @@ def test_a_finished_row_is_replaced_at_once(model):
     jobs = [(Baseline(), question(IMAGE, f"Why {n}?", 20 if n == 0 else 4)) for n in range(6)]
     with counting(model) as counts:
         run(model, jobs, batch_size=2)
-    assert counts["forwards"] == 1 + 20  # the five short ones ran beside the long one
-
-
-def test_the_shares_of_time_add_up_to_the_devices(model, monkeypatch):
-    ticks = [0]
-    monkeypatch.setattr(time, "perf_counter", lambda: ticks[0])
-    for owner, name in ((model, "encode"), (model.language, "decode")):
-        inner = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, inner=inner: ticks.__setitem__(0, ticks[0] + 1) or inner(*a))
-    jobs = [(m, question(IMAGE, text, 3)) for text in ("A?", "B?") for m in (Baseline(), Baseline(), Carve((1, 2)))]
-    seconds = [outcome.seconds for outcome in outcomes(model, jobs, batch_size=2)]
-    assert sum(seconds) == pytest.approx(ticks[0])
-    assert 0 < seconds[0] == seconds[1] < seconds[2]
-
-
-def test_the_cache_stays_within_its_budget():
-    cache = Cache(budget_bytes=100)
-    for key in "abc":
-        cache.put((key,), torch.zeros(10))
-        cache.get(("a",))
-    assert [(key,) in cache for key in "abc"] == [True, False, True]
-    assert cache.used_bytes == 80
+    prefills = 2 + 4
+    assert counts["forwards"] == prefills + 20  # the five short ones ran beside the long one
 
 
 def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
@@ -105,41 +83,10 @@ def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
     engine = Engine(model, batch_size=2)
     for batch in engine.run(scenes):
         most, ended = max(most, len(opened) - ended), ended + len(batch)
-        left = engine.scheduler.runner.cache.used_bytes
+        left = engine.scheduler.prefill.features.used_bytes + engine.scheduler.pool.used
     assert ended == 30
     assert most <= 4
     assert left == 0
-
-
-def test_the_batch_is_as_wide_as_memory_allows(model):
-    widths, decode = [], model.language.decode
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(model.language, "decode", lambda *a: widths.append(len(getattr(a[2], "rows", ()))) or decode(*a))
-        jobs = [(Baseline(), question(IMAGE, f"Why {n}?", 3)) for n in range(9)]
-        per_row = 2 * 4 * 2 * 16 * 4 * (sum(lengths(model, "Why 0?")) + 3)
-        run(model, jobs, memory=Budget(5 * per_row, 10**9))
-    assert max(widths) == 4
-
-
-@pytest.mark.parametrize("room", [3, 0])
-def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
-    jobs = [(Iat((0, 3), 1), question(picture(n), tokens=5)) for n in range(7)]
-    expected, logits = run(model, jobs), model.language.logits
-    steps = []
-
-    def cramped(hidden):
-        steps.append(len(hidden))
-        if len(hidden) > room and len(steps) > 2:  # once some rows are under way
-            raise torch.OutOfMemoryError
-        return logits(hidden)
-
-    monkeypatch.setattr(model.language, "logits", cramped)
-    ended = outcomes(model, jobs)
-    if room:
-        assert [outcome.value for outcome in ended] == expected
-        assert max(steps) > room
-    else:
-        assert all("out of memory on a single prompt" in str(outcome.error) for outcome in ended)
 
 
 def test_open_scenes_are_bounded_in_bytes(model, monkeypatch):
@@ -154,48 +101,13 @@ def test_open_scenes_are_bounded_in_bytes(model, monkeypatch):
     assert len(opened) <= 3 + 2 * engine._threads < 40
 
 
-@pytest.mark.parametrize("fits_in", [0, 2])
-def test_the_batch_recovers_after_one_oversized_sample(model, monkeypatch, fits_in):
-    monkeypatch.setattr("foveate.engine.scheduler.CALM_STEPS", 2)
-    widths, decode = [], model.language.decode
-
-    def cramped(embeddings, positions, attend):
-        rows = getattr(attend, "rows", ())
-        if len(rows) > fits_in and any(len(row.prompt.ids) > 150 for row in rows):
-            raise RuntimeError("CUDA error: out of memory")
-        widths.append(len(rows))
-        return decode(embeddings, positions, attend)
-
-    monkeypatch.setattr(model.language, "decode", cramped)
-    jobs = [(Baseline(), question(picture(n), "Why? " * (1 if n else 50), 2)) for n in range(40)]
-    ended = outcomes(model, jobs, batch_size=8)
-    assert [bool(outcome.error) for outcome in ended] == [not fits_in] + [False] * 39
-    assert max(widths[-8:]) == 8
-
-
-def test_a_call_that_runs_out_of_memory_gets_the_batchs_memory(model):
-    failures = [torch.OutOfMemoryError()] * 2
-
-    def hungry(_):
-        if failures:
-            raise failures.pop()
-        return "fed"
-
-    def method(asked):
-        yield [asked.look(steps=2)]
-        return (yield [Call(hungry)])
-
-    bystander = (Baseline(), question(picture(1)))
-    assert run(model, [(method, question(IMAGE)), bystander]) == [["fed"], *run(model, [bystander])]
-
-
 @dataclass(frozen=True)
 class Poison(AttentionSteering):
     def attend(self, scores, keys, layer):
         return scores * torch.nan if self.alpha else scores[:, :, :3] @ scores
 
 
-def test_a_faulty_row_fails_alone_and_leaves_its_slot_clean(model):
+def test_a_faulty_row_fails_alone_and_leaves_its_pages_clean(model):
     long = question(IMAGE, "Please describe the picture in detail. " * 3, 4)
     healthy = [(Baseline(), question(IMAGE, f"Why {n}?" + " Why?" * 20 * (n == 0), 6)) for n in range(4)]
     ended = outcomes(

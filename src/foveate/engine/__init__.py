@@ -1,10 +1,12 @@
 """Runs the passes that methods ask for: batched, each distinct pass once, with image features and prefix KV shared.
 
-passes      what methods ask for and get back (imports no torch)
-driver      steps the methods' generators in threads, and merges their passes
-scheduler   which rows run in the next step
-runner      one step on the device
-attention   the one attention function
-decoding    logits to tokens
-memory      the KV slots and the bounded cache
+passes, edits   what methods ask for and get back (these import no torch)
+driver, jobs    step the methods' generators in threads, and merge their passes
+generations     the state of one distinct pass
+scheduler       which generations run, within the budget of `memory`
+kv              keys and values, in pages that sequences share
+prefill         reads prompts
+decode          advances every running sequence by one token, through `paged_attention`, `groups` and `sampling`
+kernels         the library kernel for each device
+costs           who pays for which second
 """

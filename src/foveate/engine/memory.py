@@ -1,29 +1,44 @@
-"""Device memory: a KV slot for each running row, and a bounded cache of what rows share."""
+"""How much device memory the engine may take, and the caches that keep within it."""
 
-from collections import OrderedDict
-from collections.abc import Collection
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
+from foveate.engine.kv import KvPool, KvSequence
 from foveate.models.base import Model
 from foveate.models.cpu import free_host_bytes
+from foveate.models.inputs import Features
+
+KV_SHARE = 0.9  # of what is free once the activations are set aside
+FEATURES_SHARE = 0.04
+ACTIVATION_BYTES = 1_500_000_000  # of the largest prefill on a GPU
 
 
 class Budget(NamedTuple):
-    slot_bytes: int
-    cache_bytes: int
+    kv_bytes: int  # all keys and values, of running rows and of cached prefixes, on all devices
+    cache_bytes: int  # image features. With 0, neither they nor prefixes are kept from one pass to the next
 
     @classmethod
-    def of(cls, device: torch.device, workers: int = 1) -> "Budget":
-        """Shares of what is free now, for one of the `workers` on this device. The rest is for activations."""
-        if device.type == "cuda":
-            spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            free = torch.cuda.mem_get_info(device)[0] + spare
-        else:
-            free = free_host_bytes() // 2  # the host's own work needs memory too
-        return cls(int(0.55 * free / workers), int(0.3 * free / workers))
+    def of(cls, model: Model, workers: int = 1) -> "Budget":
+        """Shares of what is free now, for one of the `workers` on the model's devices."""
+        language = model.language
+        layers_on = Counter(language.layers[layer].device for layer in language.attention_layers)
+        bytes_per_layer = min(_room(device, workers) / layers for device, layers in layers_on.items())
+        return cls.within(bytes_per_layer * layers_on.total())
+
+    @classmethod
+    def within(cls, room: float) -> "Budget":
+        return cls(int(KV_SHARE * room), int(FEATURES_SHARE * room))
+
+
+def _room(device: torch.device, workers: int) -> float:
+    if device.type != "cuda":
+        return free_host_bytes() / 2 / workers  # the host's own work needs memory too
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + spare
+    return max(0, free / workers - ACTIVATION_BYTES)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -31,69 +46,67 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
 
-class Slots:
-    """Keys and values of the running rows, which always fill the first slots, so that a step reads one slice."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.bytes_per_token = (
-            2 * model.shape.layers * model.language.kv_heads * model.language.head_dim * model.dtype.itemsize
-        )
-        self.allocate(0, 0)
-
-    def empty(self, rows: int, tokens: int) -> Tensor:
-        """[layer, key or value, row, kv head, token, dim]"""
-        model = self._model
-        shape = (model.shape.layers, 2, rows, model.language.kv_heads, tokens, model.language.head_dim)
-        return torch.empty(shape, dtype=model.dtype, device=model.device)
-
-    def allocate(self, rows: int, tokens: int) -> None:
-        self.kv, self.rows, self.tokens = self.empty(0, 0), 0, 0  # frees the old slots first
-        self.kv = self.empty(rows, tokens)
-        self.rows, self.tokens = rows, tokens
-        self._clean_rows = self._clean_tokens = 0
-
-    def touch(self, rows: int, tokens: int) -> None:
-        """Zero what is about to be read for the first time: masking hides stale numbers, but not NaN."""
-        if tokens > self._clean_tokens:
-            tokens = min(self.tokens, tokens + 32)
-            self.kv[:, :, : self._clean_rows, :, self._clean_tokens : tokens] = 0
-            self._clean_tokens = tokens
-        if rows > self._clean_rows:
-            self.kv[:, :, self._clean_rows : rows, :, : self._clean_tokens] = 0
-            self._clean_rows = rows
-
-    def wipe(self, slot: int) -> None:
-        self.kv[:, :, slot, :, : self._clean_tokens] = 0
-
-    def fill(self, slot: int, kv: Tensor) -> None:
-        self.kv[:, :, slot, :, : kv.shape[-2]] = kv
-
-    def move(self, source: int, target: int, tokens: int) -> None:
-        self.fill(target, self.kv[:, :, source, :, :tokens])
-
-
-class Cache:
-    """Tensors by (image key, anything). Past the budget, the least recently used go."""
+class FeatureCache:
+    """Features by the key of their view. Past the budget, the least recently used go."""
 
     def __init__(self, budget_bytes: int) -> None:
-        self.budget_bytes, self.used_bytes = budget_bytes, 0
-        self._tensors: OrderedDict[tuple, Tensor] = OrderedDict()
+        self.budget_bytes = budget_bytes
+        self.used_bytes = 0
+        self._features: OrderedDict[str, Features] = OrderedDict()
 
-    def __contains__(self, key: tuple) -> bool:
-        return key in self._tensors
+    def get(self, key: str) -> Features | None:
+        if key in self._features:
+            self._features.move_to_end(key)
+        return self._features.get(key)
 
-    def get(self, key: tuple) -> Tensor | None:
-        if key in self._tensors:
-            self._tensors.move_to_end(key)
-        return self._tensors.get(key)
-
-    def put(self, key: tuple, tensor: Tensor) -> None:
-        self._tensors[key] = tensor
-        self.used_bytes += tensor.nbytes
+    def put(self, key: str, features: Features) -> None:
+        self._features[key] = features
+        self.used_bytes += _bytes(features)
         while self.used_bytes > self.budget_bytes:
-            self.used_bytes -= self._tensors.popitem(last=False)[1].nbytes
+            self.forget([next(iter(self._features))])
 
-    def forget(self, images: Collection[str]) -> None:
-        for key in [key for key in self._tensors if key[0] in images]:
-            self.used_bytes -= self._tensors.pop(key).nbytes
+    def forget(self, views: Collection[str]) -> None:
+        for key in views:
+            if key in self._features:
+                self.used_bytes -= _bytes(self._features.pop(key))
+
+
+def _bytes(features: Features) -> int:
+    return sum(tensor.nbytes for tensor in (features.embeddings, *features.additions))
+
+
+class PrefixCache:
+    """The KV of prompts up to the end of their first image, by (view key, token ids). Its pages lie in the pool."""
+
+    def __init__(self, pool: KvPool) -> None:
+        self._pool = pool
+        self._prefixes: OrderedDict[tuple[str, bytes], KvSequence] = OrderedDict()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._prefixes
+
+    def get(self, key: tuple[str, bytes]) -> KvSequence:
+        self._prefixes.move_to_end(key)
+        return self._prefixes[key]
+
+    def put(self, key: tuple[str, bytes], sequence: KvSequence) -> None:
+        self._prefixes[key] = sequence
+
+    def idle_pages(self) -> int:
+        return sum(len(self._prefixes[key].pages) for key in self._idle())
+
+    def evict(self, spared: Collection[Hashable] = ()) -> bool:
+        """Drop the least recently used prefix that no running row holds, if there is one."""
+        for key in self._idle():
+            if key not in spared:
+                self._pool.release(self._prefixes.pop(key))
+                return True
+        return False
+
+    def forget(self, views: Collection[str]) -> None:
+        for key in list(self._prefixes):
+            if key[0] in views:
+                self._pool.release(self._prefixes.pop(key))
+
+    def _idle(self) -> list[tuple[str, bytes]]:
+        return [key for key, prefix in self._prefixes.items() if not self._pool.is_shared(prefix.pages[0])]

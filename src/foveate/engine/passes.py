@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from foveate.errors import check, is_number
 from foveate.models.style import Style
@@ -12,38 +12,10 @@ from foveate.models.style import Style
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from PIL.Image import Image
-    from torch import Tensor
 
+    from foveate.engine.edits import Edit
     from foveate.models.base import Model
     from foveate.records import Window
-
-
-class Keys(NamedTuple):
-    """Which keys of the last attention row are which. Both are bool [rows, 1, keys]."""
-
-    image: Tensor
-    generated: Tensor  # the current token included; none while the prompt's last token is read
-
-
-class Edit:
-    """Changes the last attention row or the logits. Hashable: rows with equal edits are edited together."""
-
-    guided: ClassVar[bool] = False  # whether `rescore` needs a second row that lacks the image
-
-    def acts_on(self, layer: int) -> bool:
-        return False
-
-    def attend(self, scores: Tensor, keys: Keys, layer: int) -> Tensor:
-        """Attention weights from scaled scores. Both are float32 [rows, heads, keys]; padding scores -inf."""
-        return scores.softmax(-1)
-
-    def rescore(self, logits: Tensor, blind: Tensor | None) -> Tensor:
-        """The scores to choose a token from, [rows, vocabulary]. `blind` has the logits without the image."""
-        return logits
-
-    @property
-    def rescores(self) -> bool:
-        return type(self).rescore is not Edit.rescore
 
 
 @dataclass(frozen=True)
@@ -61,7 +33,7 @@ class Decoding:
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """One generation."""
+    """One generation. Without images it is a text-only pass."""
 
     images: Sequence[Image]
     text: str
@@ -73,6 +45,8 @@ class Pass:
     watch: Sequence[int] = ()  # layers whose attention to return
     per_head: bool = False  # also return `Result.heads`
     track: tuple[int, ...] = ()  # tokens whose scores to return
+    head_maps: bool = False  # also return `Result.head_maps`
+    forced: str | Sequence[int] | None = None  # follow this continuation instead of choosing, to learn its likelihood
 
 
 @dataclass(frozen=True)
@@ -86,6 +60,8 @@ class Result:
     log_probs: NDArray  # [step, tracked token]
     edited: bool  # whether the edit changed anything while a token of the answer was chosen
     decode: Callable[[list[int]], str]
+    head_maps: NDArray  # [step, watched layer, head, row, column]: `attention` before the mean over heads
+    token_log_probs: NDArray  # [step]: of each token in `token_ids`, before any temperature
 
 
 @dataclass(frozen=True)

@@ -1,113 +1,206 @@
-"""Which rows run: a finished row's slot goes to a waiting one at the very next step."""
+"""Which generations run. Each step is either one prefill of newly admitted ones, or one decode step of all."""
 
 import logging
 from collections import deque
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import torch
 
-from foveate.engine.memory import Budget, Cache, is_out_of_memory
-from foveate.engine.rows import Generation, Row, prefix_key, prefix_length
-from foveate.engine.runner import Runner
+from foveate.engine import decode
+from foveate.engine.costs import Ledger
+from foveate.engine.generations import Generation
+from foveate.engine.kv import PAGE_TOKENS, KvPool, page_bytes, pages_for
+from foveate.engine.memory import Budget, is_out_of_memory
+from foveate.engine.prefill import Prefill
 from foveate.errors import InputError
 from foveate.models.base import Model
 
-MAX_ROWS = {"cpu": 64, "cuda": 128}  # beyond these, a step's time grows with its rows
-PROMPT_TOKENS_PER_STEP = {"cpu": 1024, "cuda": 8192}
-CALM_STEPS = 1000  # without running out of memory, after which a halved batch is doubled again
+
+class Limits(NamedTuple):
+    rows: int  # in a decode step; beyond these, a step's time grows in proportion
+    prefill_tokens: int  # in one prefill
+    prefill_interval: int  # decode steps between prefills, so that each has enough tokens to keep the device busy
+
+
+CPU_LIMITS = Limits(rows=128, prefill_tokens=1024, prefill_interval=1)
+GPU_LIMITS = Limits(rows=512, prefill_tokens=8192, prefill_interval=8)
+FIRST_GUESS_TOKENS = 128  # of an answer's length, until one with the same token limit has ended
+STEPS_TO_RECOVER = 1000  # without running out of memory, after which halved limits are doubled again
 
 log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, model: Model, batch_size: int | None, memory: Budget) -> None:
-        self.runner = Runner(model, memory.cache_bytes)
+    def __init__(self, model: Model, batch_size: int | None, memory: Budget, ledger: Ledger) -> None:
         self.waiting: deque[Generation] = deque()
-        self.running: list[Row] = []  # in the order of their slots
+        self.running: list[Generation] = []  # oldest first
+        self._model = model
         self._memory = memory
-        self._max_rows = self._fitting_rows = batch_size or MAX_ROWS[model.device.type]
-        self._prompt_tokens = PROMPT_TOKENS_PER_STEP[model.device.type]
-        self._halvings = self._calm_steps = 0
+        self._ledger = ledger
+        self._limits = CPU_LIMITS if model.device.type == "cpu" else GPU_LIMITS
+        self._max_rows = batch_size or self._limits.rows
+        self._typical_lengths: dict[int, float] = {}  # of answers, by their token limit
+        self.reset()
+
+    def reset(self, halvings: int = 0) -> None:
+        """Free all device memory, and put the running generations back into the queue."""
+        while self.running:
+            self._preempt()
+        language = self._model.language
+        pages = self._memory.kv_bytes // (page_bytes(language) * len(language.attention_layers))
+        self.pool = KvPool(self._model.language, pages >> halvings)
+        self.prefill = Prefill(self._model, self.pool, self._ledger, self._memory.cache_bytes >> halvings)
+        self._halvings = halvings
+        self._steps_without_failure = 0
+        self._steps_until_prefill = 0
+        self._pages_since_decode = 0
 
     @property
     def width(self) -> int:
-        """How many rows run together."""
-        return max(1, self._fitting_rows >> self._halvings)
+        """The most rows that run together."""
+        return max(1, self._max_rows >> self._halvings)
 
     @torch.inference_mode()
     def step(self) -> list[Generation]:
-        """Advance by one token. Returns the generations that ended."""
+        """Returns the generations that ended."""
         try:
-            self._admit()
-            self.runner.step(self.running, self.waiting)
+            if not self._prefill_if_due():
+                self._decode()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
         else:
-            self._calm_steps += 1
+            self._steps_without_failure += 1
             return self._retire()
         if self.shrink():  # outside the handler, whose traceback holds the failed step's tensors
             return []
         generation = self.waiting.popleft()
-        generation.error = InputError(f"out of memory on a single prompt of {len(generation.prompts[0].ids)} tokens")
-        generation.finished = True
+        generation.fail(InputError(f"out of memory on a single prompt of {generation.contexts[0].length} tokens"))
         return [generation]
 
-    def _admit(self) -> None:
-        slots, tokens, prefixes = self.runner.slots, 0, set()
-        if self._halvings and self._calm_steps >= CALM_STEPS:
-            if self.running:
-                return  # the slots widen once they are empty
-            self.release(self._halvings - 1)
-        if not self.running:
-            self._size_slots()
-        while self.waiting and tokens <= self._prompt_tokens >> self._halvings:
-            generation = self.waiting[0]
-            if generation.capacity > slots.tokens:
-                break  # the slots grow once they are empty
-            if self.running and len(self.running) + len(generation.prompts) > self.width:
-                break
-            self.running += [Row(generation, prompt) for prompt in self.waiting.popleft().prompts]
-            for prompt in generation.prompts:
-                key = prefix_key(prompt) if prompt.views else ()
-                shared = key in prefixes or key in self.runner.cache
-                tokens += len(prompt.ids) - shared * prefix_length(prompt)
-                prefixes.add(key)
+    def shrink(self) -> bool:
+        """After running out of memory, start again with half the limits. False if a single row was too much."""
+        if self.width == 1:
+            self.reset()  # one oversized sample says nothing about the others
+            return False
+        self.reset(self._halvings + 1)
+        log.warning("out of memory: trying again with a batch of %d", self.width)
+        return True
 
-    def _size_slots(self) -> None:
-        slots = self.runner.slots
-        needed = max(generation.capacity for generation in self.waiting)
-        if not needed <= slots.tokens <= 4 * needed:
-            tokens = needed + needed // 8  # leaves room for slightly longer prompts
-            self._fitting_rows = min(self._max_rows, self._memory.slot_bytes // (tokens * slots.bytes_per_token))
-            slots.allocate(max(2, self.width), tokens)  # a guided pass takes two rows
+    def _prefill_if_due(self) -> bool:
+        if self._halvings and self._steps_without_failure >= STEPS_TO_RECOVER:
+            if self.running:
+                return False  # let them end, since a reset would start them again
+            self.reset(self._halvings - 1)
+        if self.running and self._steps_until_prefill > 0:
+            return False
+        used_before = self.pool.used
+        admitted, is_full = self._admit()
+        if not admitted:
+            return False
+        self.prefill.start(admitted)
+        # Go on reading prompts, but leave room: short passes may be followed by longer ones on the same prefixes.
+        self._pages_since_decode += self.pool.used - used_before
+        goes_on = is_full and self._pages_since_decode <= self.pool.limit // 3
+        self._steps_until_prefill = 0 if goes_on else self._limits.prefill_interval
+        return True
+
+    def _admit(self) -> tuple[list[Generation], bool]:
+        """Move waiting generations to the running ones. Also says whether they fill a whole prefill."""
+        admitted: list[Generation] = []
+        planned: set[Hashable] = set()  # the prefixes and prompts that the admitted ones will read
+        rows = sum(generation.rows for generation in self.running)
+        reserved = sum(self._pages_to_finish(generation) for generation in self.running)
+        tokens = 0
+        while self.waiting:
+            generation = self.waiting[0]
+            more_tokens, more_pages = self._needs(generation, planned)
+            if admitted and tokens + more_tokens > self._limits.prefill_tokens >> self._halvings:
+                return admitted, True
+            if self.running and rows + generation.rows > self.width:
+                break
+            # A generation that is alone always runs: if the device cannot hold it, it fails with a clear error.
+            if not self._make_room(reserved + more_pages, spared=planned) and self.running:
+                break
+            self.running.append(self.waiting.popleft())
+            admitted.append(generation)
+            rows += generation.rows
+            reserved += more_pages
+            tokens += more_tokens
+        return admitted, False
+
+    def _needs(self, generation: Generation, planned: set[Hashable]) -> tuple[int, int]:
+        """The tokens to read and the pages to hold for a waiting generation, beyond what is cached or planned."""
+        tokens = pages = 0
+        branches = generation.rows // len(generation.contexts)
+        for context in generation.contexts:
+            prefix = context.prompt.prefix_length
+            prompt = context.length - 1
+            if context.prefix_key not in planned and context.prefix_key not in self.prefill.prefixes:
+                tokens += prefix
+                pages += pages_for(prefix)
+            if context.key not in planned:
+                tokens += prompt - prefix
+                pages += prompt // PAGE_TOKENS - prefix // PAGE_TOKENS
+            pages += branches * pages_for(prompt % PAGE_TOKENS + self._expected_length(generation))
+            planned.update([context.prefix_key, context.key])
+        return tokens, pages
+
+    def _pages_to_finish(self, generation: Generation) -> int:
+        pages = 0
+        for branch in generation.branches:
+            tokens = max(1, self._expected_length(generation) - len(branch.steps))
+            pages += sum(self.pool.pages_to_extend(sequence, tokens) for sequence in branch.sequences)
+        return pages
+
+    def _expected_length(self, generation: Generation) -> int:
+        typical = self._typical_lengths.get(generation.max_new_tokens, FIRST_GUESS_TOKENS)
+        return min(generation.max_new_tokens, round(typical))
+
+    def _make_room(self, pages: int, spared: set[Hashable]) -> bool:
+        """Idle prefixes will probably be needed again, so they give way only if they crowd out the running rows."""
+        prefixes = self.prefill.prefixes
+        while self.pool.used + pages > self.pool.limit:
+            may_evict = not self.running or prefixes.idle_pages() > self.pool.limit // 2
+            if not (may_evict and prefixes.evict(spared)):
+                return False
+        return True
+
+    def _decode(self) -> None:
+        while self.pool.used + self._pages_for_a_step() > self.pool.limit:
+            if self.prefill.prefixes.evict():
+                continue
+            if len(self.running) == 1:
+                break
+            self._preempt()
+        branches = [branch for generation in self.running for branch in generation.branches]
+        with self._ledger.timing({generation: generation.rows for generation in self.running}):
+            decode.advance(self._model, self.pool, branches)
+        self._ledger.book()
+        self._steps_until_prefill -= 1
+        self._pages_since_decode = 0
+
+    def _pages_for_a_step(self) -> int:
+        branches = [branch for generation in self.running for branch in generation.branches]
+        return sum(self.pool.pages_to_extend(sequence, 1) for branch in branches for sequence in branch.sequences)
+
+    def _preempt(self) -> None:
+        """The youngest generation gives up its pages. It will start again, and choose the same tokens."""
+        generation = self.running.pop()
+        generation.release(self.pool)
+        generation.finished = False
+        generation.error = None
+        self.waiting.appendleft(generation)
 
     def _retire(self) -> list[Generation]:
-        ended = dict.fromkeys(row.generation for row in self.running if row.generation.finished)
-        for slot in reversed(range(len(self.running))):
-            generation = self.running[slot].generation
-            if generation.error:
-                self.runner.slots.wipe(slot)
-            if generation.finished:
-                last = self.running.pop()
-                if slot < len(self.running):
-                    self.runner.slots.move(len(self.running), slot, last.cached)
-                    self.running[slot] = last
-        return list(ended)
-
-    def shrink(self) -> bool:
-        """Out of memory: start the running rows again in half the batch. If it was one row, give up instead."""
-        interrupted = list(dict.fromkeys(row.generation for row in self.running))
-        for generation in interrupted:
-            generation.steps, generation.finished = [], False
-        self.waiting.extendleft(reversed(interrupted))
-        hopeful = self.width > 1
-        self.release(self._halvings + 1 if hopeful else 0)  # one hopeless sample says nothing about the others
-        if hopeful:
-            log.warning("out of memory: trying again with a batch of %d", self.width)
-        return hopeful
-
-    def release(self, halvings: int = 0) -> None:
-        """Free the slots and the cache."""
-        self.running, self._halvings, self._calm_steps = [], halvings, 0
-        self.runner.slots.allocate(0, 0)
-        self.runner.cache = Cache(self._memory.cache_bytes >> halvings)
+        ended = [generation for generation in self.running if generation.finished]
+        self.running = [generation for generation in self.running if not generation.finished]
+        for generation in ended:
+            generation.release(self.pool)
+            if not generation.error:
+                length = len(generation.steps)
+                # The first answers to end are the shortest, so the estimate moves slowly.
+                typical = self._typical_lengths.get(generation.max_new_tokens, self._expected_length(generation))
+                self._typical_lengths[generation.max_new_tokens] = typical + (length - typical) / 32
+        return ended

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from foveate.engine.passes import Keys
+from foveate.engine.edits import Keys
 from foveate.errors import InputError, check, is_number
 from foveate.methods.base import AttentionSteering
 from foveate.methods.statistics import Statistics, fetch_statistics, missing_statistics, read_statistics
@@ -28,12 +28,14 @@ class AdaIat(AttentionSteering):
 
     def attend(self, scores: Tensor, keys: Keys, layer: int) -> Tensor:
         weights = scores.softmax(-1)
-        on_text = weights * keys.generated
-        mass = on_text.sum(-1, keepdim=True)  # [rows, heads, 1]
+        generated = keys.generated.float()
+        mass = weights @ generated.mT  # [rows, heads, 1]
         # The sum over heads of the mean over generated tokens, against the threshold. False while there are none.
-        gate = mass.sum(1, keepdim=True) < self.thresholds[layer] * keys.generated.sum(-1, keepdim=True)
+        gate = mass.sum(1, keepdim=True) < self.thresholds[layer] * generated.sum(-1, keepdim=True)
         boost = gate * self._boosts_like(scores)[layer]
-        return weights.addcmul(boost, on_text) / (1 + boost * mass)
+        total = 1 + boost * mass
+        on_text = (1 + boost) / total
+        return weights * on_text.where(keys.generated, 1 / total)
 
     @cached_property
     def thresholds(self) -> list[float]:

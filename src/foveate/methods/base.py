@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from PIL.Image import Image
 
-from foveate.engine.passes import Decoding, Edit, Pass, Plan
+from foveate.engine.edits import Edit
+from foveate.engine.passes import Decoding, Pass, Plan
 from foveate.errors import InputError, check, is_number, is_whole
 from foveate.focus import Focus
 from foveate.models.checkpoint import Shape

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import median_filter
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torchvision.transforms.functional import gaussian_blur, to_tensor
 
-from foveate.engine.attention import causal
 from foveate.methods.base import Question
 from foveate.models.base import Model
-from foveate.models.inputs import Prompt
+from foveate.models.inputs import Features, Prompt
+from foveate.models.language import PlacedFeatures
 from foveate.records import Window
 
 LOSS_SCALE = 256.0  # keeps small gradients above zero in float16; a power of two, so it changes no digit
@@ -55,16 +56,16 @@ def _likeliest(model: Model, prompt: Prompt, features: Tensor, watched: int = -1
 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         keys, values = key.transpose(0, 1), value.transpose(0, 1)
-        output = causal(query, keys, values, scale)
+        states = (query.transpose(0, 1)[None], keys[None], values[None])
+        output = scaled_dot_product_attention(*states, is_causal=True, scale=scale, enable_gqa=True)[0].transpose(0, 1)
         if layer != watched:
             return output
         scores = query[-1].unflatten(0, (len(keys), -1)).float() @ keys.float().mT * scale
         leaves.append(scores.softmax(-1).detach().requires_grad_())
         return torch.cat([output[:-1], (leaves[0].to(values.dtype) @ values).flatten(0, 1)[None]])
 
-    hidden = model.language.decode(
-        model.language.embed(prompt.ids, [(prompt.places[0], features)]), prompt.positions, attend
-    )
+    image = PlacedFeatures(prompt.places[0], Features(features))
+    hidden = model.language.forward(prompt.ids, prompt.positions, [image], attend)
     return model.language.logits(hidden[-1]).log_softmax(-1).max(), leaves
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from foveate.engine.passes import Keys
+from foveate.engine.edits import Keys
 from foveate.methods.base import AttentionSteering
 
 if TYPE_CHECKING:

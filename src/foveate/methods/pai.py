@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from foveate.engine.passes import Keys
+from foveate.engine.edits import Keys
 from foveate.errors import check, is_number
 from foveate.methods.base import AttentionSteering
 

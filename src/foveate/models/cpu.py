@@ -5,6 +5,7 @@ These are the operators that `torch.compile` itself emits on CPU.
 """
 
 import ctypes
+import os
 import platform
 from contextlib import AbstractContextManager
 from typing import TypeGuard
@@ -25,6 +26,13 @@ def free_host_bytes() -> int:
     return psutil.virtual_memory().available
 
 
+def usable_cores() -> int:
+    """Those that this process may run on: under SLURM, its job's and not the node's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def keep_freed_memory() -> None:
     """By default glibc hands each large activation back to the kernel, which then has to map and zero it again."""
     if platform.libc_ver()[0] == "glibc":
@@ -40,7 +48,7 @@ def fast_linear(network: nn.Module) -> AbstractContextManager[None]:
 
     def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
         weight: Tensor = layer.weight
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():
             return nn.functional.linear(inputs, weight, layer.bias)
         if room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
             if layer not in packed:

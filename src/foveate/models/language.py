@@ -1,54 +1,108 @@
-"""transformers' decoder, run over packed tokens with the engine's attention."""
+"""transformers' own decoder, run over packed tokens with the engine's attention."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AttentionInterface
 
+from foveate.errors import InputError
+from foveate.models.attention import Attend, attending
+from foveate.models.compiled import CompiledDecoder
 from foveate.models.cpu import fast_linear
+from foveate.models.inputs import Features
+from foveate.models.patching import forward_replaced
 
-# Not cuDNN's, which makes a plan for each new shape: a batch here changes its shape at every step.
+# Not cuDNN's, which makes a plan for each new shape: a batch here changes its shape all the time.
 SDPA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-# (layer, queries [tokens, heads, dim], keys and values [tokens, kv heads, dim], scale) -> [tokens, heads, dim]
-Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+# These compute weight * x / rms(x) in eight operators, for which torch has one.
+PLAIN_RMS_NORMS = {
+    f"{family}RMSNorm" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen2VL", "Qwen2_5_VL", "Qwen3VLText")
+}
+
+Visit = Callable[[Tensor], None]  # may change the hidden state, [tokens, hidden], in place
 
 
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
-) -> tuple[Tensor, None]:
-    """Hand attention to the caller of `Model.decode`. No mask function is registered: `attend` knows its rows."""
-    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    return attend(module.layer_idx, query, key, value, scaling)[None], None
+class LayerSpec(NamedTuple):
+    kind: Literal["attention", "recurrent"]
+    device: torch.device
 
 
-AttentionInterface.register("foveate", _attention)
+class PlacedFeatures(NamedTuple):
+    places: NDArray[np.int64]  # among the packed tokens
+    features: Features
+
+
+def to_device(array: NDArray, device: torch.device) -> Tensor:
+    """Copy without waiting for the work that the device has queued."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 class LanguageModel:
     def __init__(self, network: Any) -> None:
         self.network = network
         self.decoder = network.get_decoder()
+        self.layers = [_describe(layer) for layer in self.decoder.layers]
+        self.attention_layers = [index for index, layer in enumerate(self.layers) if layer.kind == "attention"]
+        self.heads: int = self.decoder.config.num_attention_heads
         self.kv_heads: int = self.decoder.config.num_key_value_heads
-        self.head_dim: int = self.decoder.layers[0].self_attn.head_dim
+        self.heads_per_key = self.heads // self.kv_heads
+        self.head_dim: int = self.decoder.layers[self.attention_layers[0]].self_attn.head_dim
+        self.vocabulary: int = network.lm_head.out_features
+        self._compiled: CompiledDecoder | None = None
 
-    def embed(self, ids: NDArray[np.int64], images: Sequence[tuple[NDArray[np.int64], Tensor]]) -> Tensor:
-        """[tokens, hidden], with each image's features written at its places."""
-        embeddings = self.decoder.get_input_embeddings()(torch.as_tensor(ids, device=self.network.device))
-        for places, features in images:
-            embeddings[places] = features
-        return embeddings
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.decoder.get_input_embeddings().weight.dtype
 
-    def decode(self, embeddings: Tensor, positions: NDArray[np.int64], attend: Attend) -> Tensor:
-        """Run the language model over tokens laid end to end. Only `attend` knows which belong together."""
-        position_ids = torch.as_tensor(positions, device=self.network.device).unsqueeze(-2)
-        output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False, attend=attend)
+    def forward(
+        self,
+        ids: NDArray[np.int64],
+        positions: NDArray[np.int64],
+        images: Sequence[PlacedFeatures],
+        attend: Attend,
+        visits: Mapping[int, Visit] | None = None,
+    ) -> Tensor:
+        """The final hidden states, [tokens, hidden]. Only `attend` knows which of the packed tokens belong together.
+
+        `visits[depth]` is shown the hidden state after that many layers.
+        """
+        embedding = self.decoder.get_input_embeddings()
+        device = embedding.weight.device
+        embeddings = embedding(to_device(ids, device))
+        position_ids = to_device(positions, device).unsqueeze(-2)
+        visits_at: dict[int, list[Visit]] = defaultdict(list)
+        if images:
+            places = to_device(np.concatenate([image.places for image in images]), device)
+            embeddings[places] = torch.cat([image.features.embeddings for image in images]).to(embeddings)
+            for layer, additions in enumerate(zip(*(image.features.additions for image in images), strict=True)):
+                visits_at[layer + 1].append(partial(_add_at, places, torch.cat(additions)))
+        for depth, visit in (visits or {}).items():
+            visits_at[depth].append(visit)
+        for visit in visits_at.pop(0, []):
+            visit(embeddings)
+
+        with ExitStack() as hooks:
+            for depth, layer_visits in visits_at.items():
+                layer = self.decoder.layers[depth - 1]
+                hooks.enter_context(layer.register_forward_hook(partial(_show_output, layer_visits)))
+            if self._compiled and not torch.is_grad_enabled():
+                return self._compiled.run(embeddings, position_ids, attend, may_replay=not visits_at)
+            return self.run_decoder(embeddings, position_ids, attend)
+
+    def run_decoder(self, embeddings: Tensor, position_ids: Tensor, attend: Attend) -> Tensor:
+        with attending(self.decoder.config, self.attention_layers, attend):
+            output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False)
         return output.last_hidden_state[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -56,15 +110,50 @@ class LanguageModel:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Put the network under the engine's control, and leave it as it was found."""
-        attention = self.decoder.config._attn_implementation
+        """Set the network up for inference, and leave it as it was found. It can be called as usual meanwhile."""
+        self.layers = [_describe(layer) for layer in self.decoder.layers]  # its owner may have moved it
         training = [module for module in self.network.modules() if module.training]
+        norms = [module for module in self.network.modules() if type(module).__name__ in PLAIN_RMS_NORMS]
         self.network.eval()
-        self.decoder.set_attn_implementation("foveate")
         try:
-            with fast_linear(self.network), sdpa_kernel(SDPA_KERNELS):
+            with fast_linear(self.network), forward_replaced(norms, _rms_norm), sdpa_kernel(SDPA_KERNELS):
                 yield
         finally:
-            self.decoder.set_attn_implementation(attention)
             for module in training:
                 module.training = True
+
+    @contextmanager
+    def compiled(self, enabled: bool) -> Iterator[None]:
+        """Within the block, `forward` runs compiled layers."""
+        if not enabled:
+            yield
+            return
+        if len({layer.device for layer in self.layers}) > 1:
+            raise InputError("compile=true needs the whole model on one device")
+        if len(self.attention_layers) < len(self.layers):
+            raise InputError("compile=true does not support models with recurrent layers")
+        self._compiled = CompiledDecoder(self.decoder, self.run_decoder)
+        try:
+            yield
+        finally:
+            self._compiled = None
+
+
+def _describe(layer: nn.Module) -> LayerSpec:
+    device = next(layer.parameters()).device
+    return LayerSpec("attention" if hasattr(layer, "self_attn") else "recurrent", device)
+
+
+def _add_at(places: Tensor, addition: Tensor, hidden: Tensor) -> None:
+    hidden.index_add_(0, places.to(hidden.device), addition.to(hidden))
+
+
+def _show_output(visits: Sequence[Visit], layer: nn.Module, inputs: Any, output: Tensor) -> None:
+    for visit in visits:
+        visit(output[0])
+
+
+def _rms_norm(norm: Any, hidden: Tensor) -> Tensor:
+    if hidden.dtype != norm.weight.dtype:
+        return type(norm).forward(norm, hidden)
+    return nn.functional.rms_norm(hidden, norm.weight.shape, norm.weight, norm.variance_epsilon)

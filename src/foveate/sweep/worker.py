@@ -78,7 +78,7 @@ class Worker:
         by_image = defaultdict(list)
         for job in todo:
             by_image[job.item.image_digest].append(job)
-        engine = Engine(model, self.batch_size, Budget.of(model.device, self.neighbours))
+        engine = Engine(model, self.batch_size, Budget.of(model, self.neighbours))
         for outcomes in engine.run(map(_scene, by_image.values())):
             lines = []
             for outcome in outcomes:
@@ -91,7 +91,7 @@ class Worker:
 
     def _time(self, model: Model, cell: Cell, failures: Failures) -> None:
         """A method's own latency: one sample at a time, at batch 1, with no cache, after one to warm up."""
-        engine = Engine(model, 1, Budget.of(model.device)._replace(cache_bytes=0))
+        engine = Engine(model, 1, Budget.of(model)._replace(cache_bytes=0))
         items = [cell.items[0], *cell.items[: cell.config["latency"]]]
         with model.running():
             outcomes = [outcome for item in items for (outcome,) in engine.run([_scene([Todo(cell, item)])])]

@@ -1,0 +1,142 @@
+"""The state of one distinct pass, from the queue to its last token."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from foveate.engine.edits import Edit, edit_key
+from foveate.engine.kv import KvPool, KvSequence
+from foveate.engine.passes import Decoding
+from foveate.models.inputs import Features, Prompt
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What is kept of the last attention row at each step."""
+
+    layers: tuple[int, ...] = ()  # sorted
+    per_head: bool = False
+    head_maps: bool = False
+
+
+@dataclass(eq=False)
+class Step:
+    """One generated token, and what was asked to be seen of it."""
+
+    token: int
+    log_prob: float
+    edited: bool  # whether the edit has changed anything up to here
+    attention: NDArray | None = None  # [layer, image token]
+    heads: NDArray | None = None  # [layer, head, 2]
+    head_maps: NDArray | None = None  # [layer, head, image token]
+    tracked: NDArray | None = None  # [2, token]: logits and log-probabilities
+
+
+@dataclass(eq=False)
+class Context:
+    """A prompt, with what every step needs to know of it."""
+
+    prompt: Prompt
+    last_features: Features | None = None  # set by prefill if the prompt's last token is part of an image
+
+    def __post_init__(self) -> None:
+        prompt = self.prompt
+        self.length = len(prompt.ids)
+        self.is_image = prompt.is_image
+        self._last_position = int(prompt.positions.max())
+        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views))
+        self.prefix_key = None
+        if prompt.prefix_length:
+            self.prefix_key = (prompt.views[0].key, prompt.ids[: prompt.prefix_length].tobytes())
+
+    @cached_property
+    def distinct_ids(self) -> list[int]:
+        return np.unique(self.prompt.ids).tolist()
+
+    def position(self, generated: int) -> NDArray[np.int64] | int:
+        """Of the token that a step reads: the prompt's last, or else the latest generated one."""
+        if generated:
+            return self._last_position + generated
+        return self.prompt.positions[..., -1]
+
+
+@dataclass(eq=False)
+class Generation:
+    """One distinct pass, however many methods asked for it."""
+
+    contexts: tuple[Context, ...]  # the pass's own, then those of its edit's companions
+    max_new_tokens: int
+    decoding: Decoding = field(default_factory=Decoding)
+    seed: int = 0
+    edit: Edit | None = None
+    watch: Watch = field(default_factory=Watch)
+    track: tuple[int, ...] = ()
+    forced: tuple[int, ...] | None = None
+
+    branches: list["Branch"] = field(default_factory=list)  # while it runs
+    steps: list[Step] = field(default_factory=list)  # once it has finished
+    finished: bool = False
+    error: Exception | None = None
+    random: torch.Generator | None = None
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for generations that choose the same tokens, as far as the shorter one goes."""
+        inputs = tuple(context.key for context in self.contexts)
+        seen = (self.watch.per_head, self.watch.head_maps, self.track)
+        return inputs, self.decoding, self.seed, edit_key(self.edit), self.forced, seen
+
+    @property
+    def rows(self) -> int:
+        """How many rows of a decode step it takes."""
+        return len(self.contexts)
+
+    def absorb(self, other: "Generation") -> bool:
+        """Take on the work of `other`, which has the same key, unless it is too late for that."""
+        has_begun = self.finished or any(branch.steps for branch in self.branches)
+        if not has_begun:
+            layers = sorted({*self.watch.layers, *other.watch.layers})
+            self.watch = replace(self.watch, layers=tuple(layers))
+            self.max_new_tokens = max(self.max_new_tokens, other.max_new_tokens)
+        ended_itself = self.finished and len(self.steps) < self.max_new_tokens
+        is_long_enough = ended_itself or other.max_new_tokens <= self.max_new_tokens
+        return is_long_enough and set(other.watch.layers) <= set(self.watch.layers)
+
+    def finish(self, steps: list[Step]) -> None:
+        self.steps = steps
+        self.finished = True
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self.finished = True
+
+    def release(self, pool: KvPool) -> None:
+        """Give back all KV. Unless it has finished, it will start again from its prompt."""
+        for branch in self.branches:
+            branch.release(pool)
+        self.branches = []
+        self.random = None
+
+
+@dataclass(eq=False)
+class Branch:
+    """One line of generated tokens. Its KV holds all but the latest token, which the next step reads."""
+
+    generation: Generation
+    sequences: list[KvSequence]  # one for each of the generation's contexts
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.steps) and self.steps[-1].edited
+
+    def fork(self, pool: KvPool) -> "Branch":
+        return Branch(self.generation, [pool.fork(sequence) for sequence in self.sequences], list(self.steps))
+
+    def release(self, pool: KvPool) -> None:
+        for sequence in self.sequences:
+            pool.release(sequence)

@@ -1,0 +1,110 @@
+"""A job is one method on one sample. It has one owner at a time: a host thread, or else the driver."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from PIL.Image import Image
+
+from foveate.engine.costs import Use
+from foveate.engine.generations import Generation
+from foveate.engine.passes import Call, Pass, Plan
+from foveate.engine.requests import SceneImage, generation_for, result_of
+from foveate.errors import InputError, as_failure
+from foveate.models.base import Model
+
+
+class Scene(NamedTuple):
+    """Everything that is to be done on one image. Work is shared within a scene."""
+
+    load: Callable[[], Image]
+    jobs: Sequence[tuple[Any, Callable[[Image], Plan]]]  # a tag, and how to start
+
+
+@dataclass(eq=False)
+class OpenScene:
+    """What the jobs of a scene have in common while they run."""
+
+    unfinished: int
+    image: SceneImage | None = None
+    generations: dict[Hashable, Generation] = field(default_factory=dict)  # by their key
+    views: set[str] = field(default_factory=set)  # the keys of the images that its passes show
+    work: set[Hashable] = field(default_factory=set)  # everything that its jobs have used, by its name in the ledger
+
+
+@dataclass(eq=False)
+class Request:
+    """One thing that a method has yielded, on its way to an answer."""
+
+    asked: Pass | Call
+    wanted: Generation | None = None  # for a pass: the generation as it alone would need it
+    served: Generation | None = None  # for a pass: the generation that serves it, perhaps with others
+    value: Any = None  # for a call
+
+
+@dataclass(eq=False)
+class Job:
+    tag: Any
+    scene: OpenScene
+    plan: Plan | None = None
+    requests: list[Request] = field(default_factory=list)
+    rounds: int = 0  # how often it has yielded
+    uses: set[Use] = field(default_factory=set)  # the work that it will pay for
+    value: Any = None
+    error: Exception | None = None
+    done: bool = False
+
+
+def open_jobs(scene: Scene, opened: OpenScene, model: Model) -> list[Job]:
+    """Start all of a scene's jobs together, so that their first passes merge before any runs."""
+    try:
+        opened.image = SceneImage(model, scene.load())
+    except Exception as error:
+        return [Job(tag, opened, error=error, done=True) for tag, _ in scene.jobs]
+    jobs = [Job(tag, opened, _lazily(start, opened.image.lend())) for tag, start in scene.jobs]
+    return advance(jobs, model)
+
+
+def advance(jobs: list[Job], model: Model) -> list[Job]:
+    """Send each job its results, and run its method up to the next yield or to its end."""
+    for job in jobs:
+        try:
+            job.requests = [_request(asked, job, model) for asked in _resume(job, model)]
+            job.rounds += 1
+        except StopIteration as stop:
+            job.value = stop.value
+            job.done = True
+        except (Exception, SystemExit) as error:  # one sample's failure is that sample's outcome
+            job.error = as_failure(error)
+            job.done = True
+    return jobs
+
+
+def _resume(job: Job, model: Model) -> Sequence[Pass | Call]:
+    assert job.plan is not None
+    if job.error:
+        raise job.error
+    if not job.rounds:
+        return next(job.plan)
+    return job.plan.send([_answer(request, model) for request in job.requests])
+
+
+def _request(asked: Pass | Call, job: Job, model: Model) -> Request:
+    assert job.scene.image is not None
+    if isinstance(asked, Pass):
+        return Request(asked, generation_for(asked, model, job.scene.image))
+    if isinstance(asked, Call):
+        return Request(asked)
+    raise InputError(f"a method must yield a list of Pass and Call objects, not of {type(asked).__name__}")
+
+
+def _answer(request: Request, model: Model) -> Any:
+    if isinstance(request.asked, Call):
+        return request.value
+    assert request.wanted is not None and request.served is not None
+    return result_of(request.asked, request.wanted, request.served, model)
+
+
+def _lazily(start: Callable[[Image], Plan], image: Image) -> Plan:
+    """Defer `start` to the first step, where its errors are caught like any other."""
+    return (yield from start(image))

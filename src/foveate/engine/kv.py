@@ -1,0 +1,175 @@
+"""Keys and values, in pages. Sequences that begin alike hold the same pages, and copy one only to write into it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from foveate.engine.kernels import OnDevices
+from foveate.models.language import LanguageModel
+
+PAGE_TOKENS = 64
+NOWHERE = -1
+GROWTH = 4  # the factor by which the pool's tensors grow when they are full
+
+Indices = NDArray[np.int64]
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)
+
+
+def page_bytes(language: LanguageModel) -> int:
+    """Of one page in one layer."""
+    return 2 * language.kv_heads * PAGE_TOKENS * language.head_dim * language.dtype.itemsize
+
+
+@dataclass(eq=False)
+class KvSequence:
+    pages: list[int] = field(default_factory=list)
+    length: int = 0  # in tokens
+
+
+class KvPool:
+    """Pages are known by number. Where one lies in the tensors, its slot, is decided by `arrange`.
+
+    Forking, growing and cutting back are bookkeeping on the host. `arrange` then brings the device up to date.
+    """
+
+    def __init__(self, language: LanguageModel, limit: int) -> None:
+        self.limit = limit  # in pages; the scheduler keeps to it
+        self._language = language
+        self.layers: dict[int, Tensor] = {}  # for each attention layer: [key or value, slot, kv head, token, dim]
+        self._free: list[int] = []
+        self._holders: Indices = np.zeros(0, np.int64)  # for each page, how many sequences hold it
+        self._slots: Indices = np.zeros(0, np.int64)  # for each page, its own slot, or NOWHERE until it is arranged
+        self._sources: Indices = np.zeros(0, np.int64)  # for each page, where its content lies now; NOWHERE if blank
+        self.capacity = 0  # slots in the tensors
+
+    @property
+    def used(self) -> int:
+        return len(self._holders) - len(self._free)
+
+    def fork(self, sequence: KvSequence) -> KvSequence:
+        self._holders[sequence.pages] += 1
+        return KvSequence(list(sequence.pages), sequence.length)
+
+    def truncate(self, sequence: KvSequence, length: int) -> None:
+        while len(sequence.pages) > pages_for(length):
+            self._drop(sequence.pages.pop())
+        sequence.length = length
+
+    def release(self, sequence: KvSequence) -> None:
+        self.truncate(sequence, 0)
+
+    def extend(self, sequence: KvSequence, tokens: int) -> None:
+        """Make room for more tokens, in pages that the sequence alone holds."""
+        if self._must_copy_last_page(sequence):
+            shared = sequence.pages[-1]
+            sequence.pages[-1] = self._new_page(source=self._sources[shared])
+            self._drop(shared)
+        sequence.length += tokens
+        while len(sequence.pages) < pages_for(sequence.length):
+            sequence.pages.append(self._new_page(source=NOWHERE))
+
+    def pages_to_extend(self, sequence: KvSequence, tokens: int) -> int:
+        pages = pages_for(sequence.length + tokens) - len(sequence.pages)
+        return pages + 1 if self._must_copy_last_page(sequence) else pages
+
+    def is_shared(self, page: int) -> bool:
+        return self._holders[page] > 1
+
+    def slots_of(self, pages: Indices) -> Indices:
+        return self._slots[pages]
+
+    def locate(self, sequence: KvSequence, start: int) -> tuple[Indices, Indices]:
+        """The slot, and the offset in it, of each of the sequence's tokens from `start` on."""
+        page_numbers, offsets = np.divmod(np.arange(start, sequence.length), PAGE_TOKENS)
+        return self._slots[sequence.pages][page_numbers], offsets
+
+    def arrange(self, blocks: Sequence[Indices] = ()) -> None:
+        """Give every page a slot, such that `blocks` fill the first slots one after the other, each in any order.
+
+        A block can then be read as one slice. A page that already lies within its block's slots stays where it is.
+        """
+        self._grow_tensors()
+        slots = np.where(self._holders > 0, self._slots, NOWHERE)
+        outside = self._holders > 0
+        start = 0
+        for pages in blocks:
+            stop = start + len(pages)
+            in_place = (start <= slots[pages]) & (slots[pages] < stop)
+            slots[pages[~in_place]] = _vacant(start, stop, taken=slots[pages[in_place]])
+            outside[pages] = False
+            start = stop
+        displaced = outside & (slots < start)
+        vacant = _vacant(start, self.capacity, taken=slots[outside & ~displaced])
+        slots[displaced] = vacant[: displaced.sum()]
+
+        moved = (self._holders > 0) & (slots != self._slots)
+        self._move(self._sources[moved], slots[moved])
+        self._slots = slots
+        self._sources = slots.copy()
+
+    def _move(self, sources: Indices, targets: Indices) -> None:
+        blank = sources == NOWHERE
+        if not blank.all():
+            copies = OnDevices(sources[~blank], targets[~blank])
+            for kv in self.layers.values():
+                source, target = copies.on(kv.device)
+                kv.index_copy_(1, target, kv.index_select(1, source))
+        if blank.any():  # unused places get zero weight, which would not hide a NaN that an earlier owner left
+            blanks = OnDevices(targets[blank])
+            for kv in self.layers.values():
+                (target,) = blanks.on(kv.device)
+                kv.index_fill_(1, target, 0)
+
+    def _grow_tensors(self) -> None:
+        if self.used <= self.capacity:
+            return
+        language = self._language
+        capacity = max(self.used, min(self.limit, GROWTH * self.used))
+        shape = (2, capacity, language.kv_heads, PAGE_TOKENS, language.head_dim)
+        for layer in language.attention_layers:
+            grown = torch.empty(shape, dtype=language.dtype, device=language.layers[layer].device)
+            if self.capacity:
+                grown[:, : self.capacity] = self.layers[layer]
+            self.layers[layer] = grown
+        self.capacity = capacity
+
+    def _must_copy_last_page(self, sequence: KvSequence) -> bool:
+        return sequence.length % PAGE_TOKENS > 0 and self.is_shared(sequence.pages[-1])
+
+    def _new_page(self, source: int) -> int:
+        if not self._free:
+            known = len(self._holders)
+            more = max(known, 64)
+            self._holders = np.pad(self._holders, (0, more))
+            self._slots = np.pad(self._slots, (0, more))
+            self._sources = np.pad(self._sources, (0, more))
+            self._free = list(range(known, known + more))
+        page = self._free.pop()
+        self._holders[page] = 1
+        self._slots[page] = NOWHERE
+        self._sources[page] = source
+        return page
+
+    def _drop(self, page: int) -> None:
+        self._holders[page] -= 1
+        if not self._holders[page]:
+            self._free.append(page)
+
+
+def write(kv: Tensor, slots: Tensor, offsets: Tensor, key: Tensor, value: Tensor) -> None:
+    """Put new tokens' keys and values, [tokens, kv heads, dim], into one layer of the pool."""
+    kv[0, slots, :, offsets] = key
+    kv[1, slots, :, offsets] = value
+
+
+def _vacant(start: int, stop: int, taken: Indices) -> Indices:
+    is_vacant = np.ones(stop - start, dtype=bool)
+    is_vacant[taken - start] = False
+    return start + np.flatnonzero(is_vacant)

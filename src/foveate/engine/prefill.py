@@ -1,0 +1,197 @@
+"""Reads prompts into the KV pool, all but their last token: decoding reads that one, since methods watch and edit it.
+
+Prefill is packed: prompts are concatenated without padding. New prefixes are read first, and then the rest of each
+distinct prompt, which attends to its prefix and to itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foveate.engine.costs import Ledger
+from foveate.engine.generations import Branch, Context, Generation
+from foveate.engine.kernels import OnDevices, Segments
+from foveate.engine.kv import KvPool, KvSequence, write
+from foveate.engine.memory import FeatureCache, PrefixCache
+from foveate.models.base import Model
+from foveate.models.inputs import Features, Prompt, View
+from foveate.models.language import PlacedFeatures
+
+MAX_TOKENS_TO_ENCODE = 8192  # image tokens in one call of the vision tower on a GPU
+
+
+class Piece(NamedTuple):
+    """Tokens `start` to `stop` of a prompt, and the sequence that takes their KV."""
+
+    work: Hashable  # its name in the ledger
+    prompt: Prompt
+    start: int
+    stop: int
+    sequence: KvSequence
+    prefix: KvSequence | None = None  # the KV of the tokens before `start`
+
+
+class Prefill:
+    def __init__(self, model: Model, pool: KvPool, ledger: Ledger, cache_bytes: int) -> None:
+        self._model = model
+        self._pool = pool
+        self._ledger = ledger
+        self.features = FeatureCache(cache_bytes)
+        self.prefixes = PrefixCache(pool)
+
+    def start(self, generations: Sequence[Generation]) -> None:
+        """Give each generation its first branch."""
+        contexts = [context for generation in generations for context in generation.contexts]
+        distinct = list({context.key: context for context in contexts}.values())
+        features = self._features_of(distinct)
+        self._read(self._new_prefixes(distinct), features)
+
+        remainders = [self._remainder(context) for context in distinct]
+        unread = [piece for piece in remainders if piece.stop > piece.start]
+        self._read([piece for piece in unread if piece.prefix is None], features)
+        self._read([piece for piece in unread if piece.prefix is not None], features)
+
+        sequences = {piece.work: piece.sequence for piece in remainders}
+        for generation in generations:
+            forks = [self._pool.fork(sequences[context.key]) for context in generation.contexts]
+            generation.branches = [Branch(generation, forks)]
+        for sequence in sequences.values():
+            self._pool.release(sequence)
+        for context in contexts:
+            for placed in _placed(context.prompt, context.length - 1, context.length, features):
+                context.last_features = placed.features
+        if not self.features.budget_bytes:
+            self.prefixes.forget(features.keys())
+
+    def forget(self, views: set[str]) -> None:
+        self.features.forget(views)
+        self.prefixes.forget(views)
+
+    def _new_prefixes(self, contexts: Sequence[Context]) -> list[Piece]:
+        pieces = []
+        for context in contexts:
+            key = context.prefix_key
+            if key is not None and key not in self.prefixes:
+                pieces.append(Piece(key, context.prompt, 0, context.prompt.prefix_length, KvSequence()))
+                self.prefixes.put(key, pieces[-1].sequence)
+        return pieces
+
+    def _remainder(self, context: Context) -> Piece:
+        if context.prefix_key is None:
+            return Piece(context.key, context.prompt, 0, context.length - 1, KvSequence())
+        prefix = self.prefixes.get(context.prefix_key)
+        return Piece(context.key, context.prompt, prefix.length, context.length - 1, self._pool.fork(prefix), prefix)
+
+    def _features_of(self, contexts: Sequence[Context]) -> dict[str, Features]:
+        """By view key, for the images that have tokens still to be read."""
+        views = {}
+        for context in contexts:
+            prompt = context.prompt
+            cached = prompt.prefix_length if context.prefix_key in self.prefixes else 0
+            for view, places in zip(prompt.views, prompt.places, strict=True):
+                if places[-1] >= cached:
+                    views[view.key] = view
+        features = {}
+        for key in views:
+            if found := self.features.get(key):
+                features[key] = found
+        for batch in self._in_batches([view for view in views.values() if view.key not in features]):
+            with self._ledger.timing({view.key: view.tokens for view in batch}):
+                encoded = self._model.features(batch)
+            for view, found in zip(batch, encoded, strict=True):
+                features[view.key] = _detached(found)
+                self.features.put(view.key, features[view.key])
+        return features
+
+    def _in_batches(self, views: Sequence[View]) -> list[list[View]]:
+        # A CPU is quickest on one image at a time, whose activations stay in its cache.
+        limit = 0 if self._model.device.type == "cpu" else MAX_TOKENS_TO_ENCODE
+        batches: list[list[View]] = []
+        for view in views:
+            if not batches or sum(other.tokens for other in batches[-1]) + view.tokens > limit:
+                batches.append([])
+            batches[-1].append(view)
+        return batches
+
+    def _read(self, pieces: Sequence[Piece], features: dict[str, Features]) -> None:
+        """One forward pass over pieces that all have a prefix, or that all have none."""
+        if not pieces:
+            return
+        by_prefix = defaultdict(list)
+        for piece in pieces:
+            by_prefix[piece.prefix].append(piece)
+        pieces = [piece for neighbours in by_prefix.values() for piece in neighbours]
+
+        with self._ledger.timing({piece.work: piece.stop - piece.start for piece in pieces}):
+            images = []
+            offset = 0
+            for piece in pieces:
+                self._pool.extend(piece.sequence, piece.stop - piece.start)
+                images += _placed(piece.prompt, piece.start, piece.stop, features, offset)
+                offset += piece.stop - piece.start
+            self._pool.arrange()
+            ids = np.concatenate([piece.prompt.ids[piece.start : piece.stop] for piece in pieces])
+            positions = np.hstack([piece.prompt.positions[..., piece.start : piece.stop] for piece in pieces])
+            self._model.language.forward(ids, positions, images, PackedAttention(self._pool, pieces))
+
+
+class PackedAttention:
+    """Causal attention within each piece, joined with attention to its prefix. Each prefix is read once."""
+
+    def __init__(self, pool: KvPool, pieces: Sequence[Piece]) -> None:
+        self._pool = pool
+        lengths = [piece.stop - piece.start for piece in pieces]
+        self._own = Segments(lengths, lengths, causal=True)
+        self._new_tokens = _joined([pool.locate(piece.sequence, piece.start) for piece in pieces])
+
+        queries_on: dict[KvSequence, int] = defaultdict(int)
+        for piece, length in zip(pieces, lengths, strict=True):
+            if piece.prefix is not None:
+                queries_on[piece.prefix] += length
+        self._on_prefixes = None
+        if queries_on:
+            prefix_lengths = [prefix.length for prefix in queries_on]
+            self._on_prefixes = Segments(list(queries_on.values()), prefix_lengths, causal=False)
+            self._prefix_tokens = _joined([pool.locate(prefix, 0) for prefix in queries_on])
+
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        kv = self._pool.layers[layer]
+        slots, offsets = self._new_tokens.on(kv.device)
+        write(kv, slots, offsets, key, value)
+        own = self._own.attend(query, key, value, scale)
+        if self._on_prefixes is None:
+            return own.output
+
+        slots, offsets = self._prefix_tokens.on(kv.device)
+        prefix_keys, prefix_values = kv[:, slots, :, offsets].unbind(1)
+        on_prefix = self._on_prefixes.attend(query, prefix_keys, prefix_values, scale)
+        prefix_share = torch.sigmoid(on_prefix.log_sum_exp - own.log_sum_exp)
+        return own.output.lerp(on_prefix.output, prefix_share[..., None].to(query.dtype))
+
+
+def _placed(
+    prompt: Prompt, start: int, stop: int, features: dict[str, Features], offset: int = 0
+) -> list[PlacedFeatures]:
+    """The image features among a prompt's tokens `start` to `stop`, which are packed from `offset` on."""
+    placed = []
+    for view, places in zip(prompt.views, prompt.places, strict=True):
+        inside = slice(*np.searchsorted(places, [start, stop]).tolist())
+        if inside.stop > inside.start:
+            whole = features[view.key]
+            part = Features(whole.embeddings[inside], tuple(addition[inside] for addition in whole.additions))
+            placed.append(PlacedFeatures(places[inside] - start + offset, part))
+    return placed
+
+
+def _detached(features: Features) -> Features:
+    """A copy that does not keep the whole batch's tensor alive."""
+    return Features(features.embeddings.clone(), tuple(addition.clone() for addition in features.additions))
+
+
+def _joined(locations: Sequence[tuple[np.ndarray, np.ndarray]]) -> OnDevices:
+    slots, offsets = zip(*locations, strict=True)
+    return OnDevices(np.concatenate(slots), np.concatenate(offsets))

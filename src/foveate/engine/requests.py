@@ -1,0 +1,167 @@
+"""From a method's `Pass` to a generation, and from a finished generation to its `Result`. This runs in threads."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL.Image import Image
+from torch import Tensor
+
+from foveate.engine.edits import Companion, overrides
+from foveate.engine.generations import Context, Generation, Watch
+from foveate.engine.passes import Pass, Result
+from foveate.errors import InputError, check, is_whole
+from foveate.models.base import Model
+from foveate.models.inputs import Prompt, View
+from foveate.models.style import Style
+
+
+class SceneImage:
+    """The image that a scene's jobs share. It is prepared for the model once, and no job can change another's."""
+
+    def __init__(self, model: Model, image: Image) -> None:
+        image.load()
+        self._model = model
+        self._image = image
+        self._views: dict[Hashable, View] = {}
+        self.host_bytes = 4 * image.width * image.height  # with everything prepared for the scene so far
+
+    def lend(self) -> Image:
+        """An image on the same pixels. Pillow copies a read-only image's pixels before it draws on them."""
+        lent = self._image._new(self._image.im)
+        lent.readonly = 1
+        return lent
+
+    def view(self, image: Image, style: Style) -> View:
+        image.load()
+        is_untouched = image.im is self._image.im
+        key = replace(style, template=None, system=None)
+        if is_untouched and key in self._views:
+            return self._views[key]
+        view = self._model.view(image, style)
+        self.host_bytes += view.pixels.nbytes
+        if is_untouched:
+            self._views[key] = view
+        return view
+
+
+def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Generation:
+    forced = _forced_tokens(request, model)
+    max_new_tokens = len(forced) if forced else request.max_new_tokens
+    _check_request(request, model, forced or ())
+
+    views = [scene_image.view(image, request.style) for image in request.images]
+    prompts = [model.prompt(views, request.text, request.style)]
+    for companion in request.edit.companions(request) if request.edit else ():
+        prompts.append(_companion_prompt(companion, request, views, model, scene_image))
+    for prompt in prompts:
+        if len(prompt.ids) + max_new_tokens > model.context:
+            raise InputError(
+                f"a prompt of {len(prompt.ids)} tokens and an answer of up to {max_new_tokens} "
+                f"do not fit the model's context of {model.context}"
+            )
+
+    generation = Generation(
+        contexts=tuple(Context(prompt) for prompt in prompts),
+        max_new_tokens=max_new_tokens,
+        decoding=request.decoding,
+        seed=request.seed if request.decoding.temperature else 0,
+        edit=request.edit,
+        watch=Watch(tuple(sorted(set(request.watch))), request.per_head, request.head_maps),
+        track=tuple(request.track),
+        forced=forced,
+    )
+    hash(generation.key)  # an unhashable edit fails here, as this job's error
+    return generation
+
+
+def _forced_tokens(request: Pass, model: Model) -> tuple[int, ...] | None:
+    if request.forced is None:
+        return None
+    tokens = request.forced
+    if isinstance(tokens, str):
+        tokens = model.processor.tokenizer.encode(tokens, add_special_tokens=False, split_special_tokens=True)
+    check(len(tokens) > 0, "forced", request.forced, "a continuation of at least one token")
+    return tuple(tokens)
+
+
+def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
+    language = model.language
+    depth = len(language.layers)
+    check(is_whole(request.max_new_tokens, 1), "max_new_tokens", request.max_new_tokens, "a whole number from 1 up")
+    if not all(0 <= layer < depth for layer in request.watch):
+        raise InputError(f"cannot watch layers {list(request.watch)} of a model with {depth}")
+    if not set(request.watch) <= set(language.attention_layers):
+        raise InputError(f"cannot watch layers {list(request.watch)}: only {language.attention_layers} have attention")
+    if request.watch and not request.images:
+        raise InputError("cannot watch attention to the image in a pass without images")
+    for verb, tokens in (("track", request.track), ("force", forced)):
+        if not all(0 <= token < language.vocabulary for token in tokens):
+            raise InputError(f"cannot {verb} {list(tokens)}: not all are tokens of this model")
+    if request.edit is None:
+        return
+
+    name = type(request.edit).__name__
+    exits = request.edit.early_exits()
+    if not all(0 <= exit_ <= depth for exit_ in exits):
+        raise InputError(f"{name} needs exits {list(exits)} of a model whose exits are 0 to {depth}")
+    acted_on = [layer for layer in range(depth) if request.edit.acts_on(layer)]
+    for hook in ("attend", "hidden"):
+        if overrides(request.edit, hook) and not acted_on:
+            raise InputError(f"{name}.{hook} would never run: `acts_on` is true for none of the {depth} layers")
+
+
+def _companion_prompt(
+    companion: Companion, request: Pass, own_views: list[View], model: Model, scene_image: SceneImage
+) -> Prompt:
+    style = companion.style or request.style
+    views = own_views
+    if companion.images is not None or companion.style is not None:
+        images = request.images if companion.images is None else companion.images
+        views = [scene_image.view(image, style) for image in images]
+    if companion.pixels is not None:
+        views = [_with_pixels(view, companion.pixels) for view in views]
+        scene_image.host_bytes += sum(view.pixels.nbytes for view in views)
+    prompt = model.prompt(views, request.text if companion.text is None else companion.text, style)
+    return model.without_images(prompt) if companion.blind else prompt
+
+
+def _with_pixels(view: View, change: Callable[[Tensor], Tensor]) -> View:
+    pixels = change(view.pixels.clone()).contiguous()
+    if pixels.shape != view.pixels.shape:
+        raise InputError(f"a companion's pixels must have shape {list(view.pixels.shape)}, not {list(pixels.shape)}")
+    return replace(view, key=view.key + hashlib.sha256(pixels.numpy().data).hexdigest(), pixels=pixels)
+
+
+def result_of(request: Pass, wanted: Generation, served: Generation, model: Model) -> Result:
+    """The part of a shared generation that one pass asked for."""
+    if served.error:
+        raise served.error
+    steps = served.steps if served.forced else served.steps[: request.max_new_tokens]
+    nothing: np.ndarray = np.empty((len(steps), 0))
+    attention = heads = head_maps = logits = log_probs = nothing
+    views = wanted.contexts[0].prompt.views
+    if request.watch:
+        layers = np.searchsorted(served.watch.layers, request.watch)
+        attention = views[0].as_map(np.array([step.attention for step in steps])[:, layers])
+        if request.per_head:
+            heads = np.array([step.heads for step in steps])[:, layers]
+        if request.head_maps:
+            head_maps = views[0].as_map(np.array([step.head_maps for step in steps])[:, layers])
+    if request.track:
+        logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)
+    token_ids = [step.token for step in steps]
+    return Result(
+        token_ids=token_ids,
+        text=model.tokenizer.decode(token_ids),
+        window=views[0].window if views else None,
+        attention=attention,
+        heads=heads,
+        logits=logits,
+        log_probs=log_probs,
+        edited=steps[-1].edited,
+        decode=model.tokenizer.decode,
+        head_maps=head_maps,
+        token_log_probs=np.array([step.log_prob for step in steps]),
+    )
