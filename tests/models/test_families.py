@@ -19,10 +19,10 @@ from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models.llava import Llava
 from foveate.models.loading import adapt
+from foveate.models.qwen3 import Qwen3
 from foveate.models.style import Style
 
-ALL = [family for family in random_models.FAMILIES if not family.startswith("qwen3")]
-MORE = [family for family in ALL if family not in FAMILIES]  # tests/engine has the others
+MORE = [family for family in random_models.FAMILIES if family not in FAMILIES]  # tests/engine has the others
 QUESTIONS = [
     question(picture(0, (150, 90)), "Is there a dog?", 7),
     question(picture(1, (84, 200)), "Please describe the picture in detail, and the sign on the table.", 5),
@@ -54,7 +54,7 @@ def reference(family):
     return Reference(model.network, model.processor)
 
 
-@pytest.mark.parametrize("family", ALL)
+@pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_each_adapter_passes_the_users_check(family):
     assert check_adapter(toy(family, "thin" if family in FAMILIES else "toy")) == []
 
@@ -100,6 +100,14 @@ class Spaced(Llava):
 @pytest.mark.parametrize(("family", "said"), [(Mirrored, "pixels"), (Prefixed, "prompt"), (Spaced, "generate's")])
 def test_the_check_names_what_a_faulty_adapter_gets_wrong(family, said):
     assert said in check_adapter(adapt(toy("llava").network, toy("llava").processor, family))[0]
+
+
+def test_leaving_out_deepstack_fails_the_check():
+    class Shallow(Qwen3):
+        def features(self, views):
+            return [replace(features, additions=()) for features in super().features(views)]
+
+    assert len(check_adapter(adapt(toy("qwen3").network, toy("qwen3").processor, Shallow))) == 3
 
 
 @pytest.mark.parametrize("family", MORE)

@@ -16,7 +16,7 @@ from foveate.models.loading import adapt
 from foveate.models.style import Style
 
 TILED = ("llava-next", "internvl3", "smolvlm-tiled")
-PLAIN = ("llava", "qwen", "qwen2", "janus", "smolvlm", "llava-next", "internvl3")
+PLAIN = ("llava", "qwen", "qwen2", "qwen3", "qwen3.5", "janus", "smolvlm", "llava-next", "internvl3")
 CASES = [*((family, False) for family in PLAIN), *((family, True) for family in TILED)]
 SIZES_AND_STYLES = [
     ((900, 300), Style()),

@@ -47,8 +47,10 @@ def check_adapter(model: Model) -> list[str]:
         differences += [f"{case.name}: {found}" for found in _compare_inputs(model, case, inputs)]
         references.append(_generate(model, inputs))
     results = _run_together(model, cases, references)
+    is_quantised = getattr(model.network, "is_quantized", False)  # such kernels compute in 16 bits, whatever the dtype
+    tolerance = TOLERANCE[torch.bfloat16 if is_quantised else model.dtype]
     for case, reference, result in zip(cases, references, results, strict=True):
-        differences += [f"{case.name}: {found}" for found in _compare_answers(result, reference, model.dtype)]
+        differences += [f"{case.name}: {found}" for found in _compare_answers(result, reference, tolerance)]
     return differences
 
 
@@ -117,11 +119,11 @@ def _ask(passes: Sequence[Pass], _: Image.Image) -> Plan[list[Result]]:
     return (yield passes)
 
 
-def _compare_answers(result: Result, reference: Reference, dtype: torch.dtype) -> list[str]:
+def _compare_answers(result: Result, reference: Reference, tolerance: float) -> list[str]:
     ours, theirs = result.token_ids, reference.token_ids
     steps = min(_shared(ours, theirs) + 1, len(ours), len(theirs))  # those that follow the same tokens
     gap = np.abs(result.log_probs[:steps] - reference.log_probs[:steps]).max()
-    if gap <= TOLERANCE[dtype]:
+    if gap <= tolerance:
         return []
     return [f"log-probabilities differ from generate's by {gap:.3f}; the tokens are {ours} against {theirs}"]
 

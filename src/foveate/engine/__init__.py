@@ -5,6 +5,7 @@ driver, jobs    step the methods' generators in threads, and merge their passes
 generations     the state of one distinct pass
 scheduler       which generations run, within the budget of `memory`
 kv              keys and values, in pages that sequences share
+recurrent       the states of recurrent layers, which `kv` keeps beside the pages
 prefill         reads prompts
 decode          advances every running sequence by one token, through `paged_attention`, `groups` and `sampling`
 kernels         the library kernel for each device

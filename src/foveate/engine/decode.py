@@ -73,7 +73,8 @@ class DecodeBatch:
             if any(group.needs_state(depth) for group in self.groups):
                 visits[depth] = partial(self._visit_state, depth)
 
-        hidden = self._language.forward(ids, positions, images, self._attend, visits)
+        with self._pool.states.reading([row.sequence.state for row in self.rows], [1] * len(self.rows)):
+            hidden = self._language.forward(ids, positions, images, self._attend, visits)
         logits = self._language.logits(hidden)
         finite = logits.sum(-1).isfinite()
         for group, companion_rows in zip(self.groups, self._companion_rows, strict=True):

@@ -1,5 +1,6 @@
 """Keys and values, in pages. Sequences that begin alike hold the same pages, and copy one only to write into it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foveate.engine.kernels import OnDevices
+from foveate.engine.recurrent import BLANK, StatePool
+from foveate.errors import InputError
 from foveate.models.language import LanguageModel
 
 PAGE_TOKENS = 64
@@ -31,6 +34,7 @@ def page_bytes(language: LanguageModel) -> int:
 class KvSequence:
     pages: list[int] = field(default_factory=list)
     length: int = 0  # in tokens
+    state: int = BLANK  # its slot among the states of the recurrent layers
 
 
 class KvPool:
@@ -48,16 +52,30 @@ class KvPool:
         self._slots: Indices = np.zeros(0, np.int64)  # for each page, its own slot, or NOWHERE until it is arranged
         self._sources: Indices = np.zeros(0, np.int64)  # for each page, where its content lies now; NOWHERE if blank
         self.capacity = 0  # slots in the tensors
+        self.states = StatePool(language)
+        # What one recurrent state counts for in `limit`; 0 without recurrent layers.
+        self.state_pages = math.ceil(self.states.slot_bytes / (page_bytes(language) * len(language.attention_layers)))
 
     @property
     def used(self) -> int:
+        """In pages, recurrent states included."""
+        return self._used_pages + self.states.used * self.state_pages
+
+    @property
+    def _used_pages(self) -> int:
         return len(self._holders) - len(self._free)
 
     def fork(self, sequence: KvSequence) -> KvSequence:
         self._holders[sequence.pages] += 1
-        return KvSequence(list(sequence.pages), sequence.length)
+        self.states.hold(sequence.state)
+        return KvSequence(list(sequence.pages), sequence.length, sequence.state)
 
     def truncate(self, sequence: KvSequence, length: int) -> None:
+        if length == 0:
+            self.states.drop(sequence.state)
+            sequence.state = BLANK
+        elif length < sequence.length and self.state_pages:
+            raise InputError("a model with recurrent layers cannot take back tokens that it has read")
         while len(sequence.pages) > pages_for(length):
             self._drop(sequence.pages.pop())
         sequence.length = length
@@ -71,12 +89,15 @@ class KvPool:
             shared = sequence.pages[-1]
             sequence.pages[-1] = self._new_page(source=self._sources[shared])
             self._drop(shared)
+        sequence.state = self.states.writable(sequence.state)
         sequence.length += tokens
         while len(sequence.pages) < pages_for(sequence.length):
             sequence.pages.append(self._new_page(source=NOWHERE))
 
     def pages_to_extend(self, sequence: KvSequence, tokens: int) -> int:
         pages = pages_for(sequence.length + tokens) - len(sequence.pages)
+        if self.states.must_copy(sequence.state):
+            pages += self.state_pages
         return pages + 1 if self._must_copy_last_page(sequence) else pages
 
     def is_shared(self, page: int) -> bool:
@@ -96,6 +117,7 @@ class KvPool:
         A block can then be read as one slice. A page that already lies within its block's slots stays where it is.
         """
         self._grow_tensors()
+        self.states.arrange(self._room_for(self.states.used))
         slots = np.where(self._holders > 0, self._slots, NOWHERE)
         outside = self._holders > 0
         start = 0
@@ -128,10 +150,10 @@ class KvPool:
                 kv.index_fill_(1, target, 0)
 
     def _grow_tensors(self) -> None:
-        if self.used <= self.capacity:
+        if self._used_pages <= self.capacity:
             return
         language = self._language
-        capacity = max(self.used, min(self.limit, GROWTH * self.used))
+        capacity = self._room_for(self._used_pages)
         shape = (2, capacity, language.kv_heads, PAGE_TOKENS, language.head_dim)
         for layer in language.attention_layers:
             grown = torch.empty(shape, dtype=language.dtype, device=language.layers[layer].device)
@@ -139,6 +161,10 @@ class KvPool:
                 grown[:, : self.capacity] = self.layers[layer]
             self.layers[layer] = grown
         self.capacity = capacity
+
+    def _room_for(self, count: int) -> int:
+        """How far `count` pages or states may grow. Both growing by the same factor must keep within the limit."""
+        return max(count, min(GROWTH * count, count * self.limit // max(1, self.used)))
 
     def _must_copy_last_page(self, sequence: KvSequence) -> bool:
         return sequence.length % PAGE_TOKENS > 0 and self.is_shared(sequence.pages[-1])

@@ -93,7 +93,7 @@ class PrefixCache:
         self._prefixes[key] = sequence
 
     def idle_pages(self) -> int:
-        return sum(len(self._prefixes[key].pages) for key in self._idle())
+        return sum(len(self._prefixes[key].pages) + self._pool.state_pages for key in self._idle())
 
     def evict(self, spared: Collection[Hashable] = ()) -> bool:
         """Drop the least recently used prefix that no running row holds, if there is one."""

@@ -136,7 +136,9 @@ class Prefill:
             self._pool.arrange()
             ids = np.concatenate([piece.prompt.ids[piece.start : piece.stop] for piece in pieces])
             positions = np.hstack([piece.prompt.positions[..., piece.start : piece.stop] for piece in pieces])
-            self._model.language.forward(ids, positions, images, PackedAttention(self._pool, pieces))
+            states = [piece.sequence.state for piece in pieces]
+            with self._pool.states.reading(states, [piece.stop - piece.start for piece in pieces]):
+                self._model.language.forward(ids, positions, images, PackedAttention(self._pool, pieces))
 
 
 class PackedAttention:

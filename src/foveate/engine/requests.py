@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from PIL.Image import Image
@@ -62,13 +63,14 @@ def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Gene
                 f"do not fit the model's context of {model.context}"
             )
 
+    watched = sorted(set(request.watch).intersection(model.language.attention_layers))
     generation = Generation(
         contexts=tuple(Context(prompt) for prompt in prompts),
         max_new_tokens=max_new_tokens,
         decoding=request.decoding,
         seed=request.seed if request.decoding.temperature else 0,
         edit=request.edit,
-        watch=Watch(tuple(sorted(set(request.watch))), request.per_head, request.head_maps),
+        watch=Watch(tuple(watched), request.per_head, request.head_maps),
         track=tuple(request.track),
         forced=forced,
     )
@@ -92,7 +94,7 @@ def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
     check(is_whole(request.max_new_tokens, 1), "max_new_tokens", request.max_new_tokens, "a whole number from 1 up")
     if not all(0 <= layer < depth for layer in request.watch):
         raise InputError(f"cannot watch layers {list(request.watch)} of a model with {depth}")
-    if not set(request.watch) <= set(language.attention_layers):
+    if request.watch and set(request.watch).isdisjoint(language.attention_layers):
         raise InputError(f"cannot watch layers {list(request.watch)}: only {language.attention_layers} have attention")
     if request.watch and not request.images:
         raise InputError("cannot watch attention to the image in a pass without images")
@@ -106,10 +108,10 @@ def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
     exits = request.edit.early_exits()
     if not all(0 <= exit_ <= depth for exit_ in exits):
         raise InputError(f"{name} needs exits {list(exits)} of a model whose exits are 0 to {depth}")
-    acted_on = [layer for layer in range(depth) if request.edit.acts_on(layer)]
-    for hook in ("attend", "hidden"):
-        if overrides(request.edit, hook) and not acted_on:
-            raise InputError(f"{name}.{hook} would never run: `acts_on` is true for none of the {depth} layers")
+    for hook, layers in (("attend", language.attention_layers), ("hidden", range(depth))):
+        if overrides(request.edit, hook) and not any(map(request.edit.acts_on, layers)):
+            reason = f"`acts_on` is true for none of the {len(layers)} layers that have this hook"
+            raise InputError(f"{name}.{hook} would never run: {reason}")
 
 
 def _companion_prompt(
@@ -143,12 +145,12 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
     attention = heads = head_maps = logits = log_probs = nothing
     views = wanted.contexts[0].prompt.views
     if request.watch:
-        layers = np.searchsorted(served.watch.layers, request.watch)
-        attention = views[0].as_map(np.array([step.attention for step in steps])[:, layers])
+        select = partial(_select_layers, served.watch.layers, request.watch)
+        attention = views[0].as_map(select([step.attention for step in steps]))
         if request.per_head:
-            heads = np.array([step.heads for step in steps])[:, layers]
+            heads = select([step.heads for step in steps])
         if request.head_maps:
-            head_maps = views[0].as_map(np.array([step.head_maps for step in steps])[:, layers])
+            head_maps = views[0].as_map(select([step.head_maps for step in steps]))
     if request.track:
         logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)
     token_ids = [step.token for step in steps]
@@ -165,3 +167,13 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
         head_maps=head_maps,
         token_log_probs=np.array([step.log_prob for step in steps]),
     )
+
+
+def _select_layers(kept: Sequence[int], wanted: Sequence[int], by_step: list) -> np.ndarray:
+    """[step, wanted layer, ...] from [step, kept layer, ...]. A recurrent layer has no attention, and gets zeros."""
+    values = np.array(by_step)
+    selected = np.zeros_like(values, shape=(len(values), len(wanted), *values.shape[2:]))
+    for index, layer in enumerate(wanted):
+        if layer in kept:
+            selected[:, index] = values[:, kept.index(layer)]
+    return selected

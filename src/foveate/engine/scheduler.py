@@ -139,11 +139,12 @@ class Scheduler:
             prompt = context.length - 1
             if context.prefix_key not in planned and context.prefix_key not in self.prefill.prefixes:
                 tokens += prefix
-                pages += pages_for(prefix)
+                pages += pages_for(prefix) + self.pool.state_pages
             if context.key not in planned:
                 tokens += prompt - prefix
                 pages += prompt // PAGE_TOKENS - prefix // PAGE_TOKENS
             pages += branches * pages_for(prompt % PAGE_TOKENS + self._expected_length(generation))
+            pages += branches * self.pool.state_pages
             planned.update([context.prefix_key, context.key])
         return tokens, pages
 

@@ -71,7 +71,8 @@ class AdaIat(AttentionSteering):
     def check(self, shape: Shape) -> None:
         super().check(shape)
         self.statistics.check(shape, self.stats)
-        if not np.isfinite(self.gains[self.layers[0] : self.layers[1] + 1]).all():
+        steered = [layer for layer in shape.attention_layers if self.acts_on(layer)]
+        if not np.isfinite(self.gains[steered]).all():
             raise InputError(f"the statistics in {self.stats} are not finite in layers {list(self.layers)}")
 
     def missing(self) -> list[str]:

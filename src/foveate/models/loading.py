@@ -1,13 +1,14 @@
 """From a checkpoint's files to an adapter around the loaded network."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.quantizers import AutoHfQuantizer
 
 from foveate.errors import InputError, describe
@@ -19,30 +20,34 @@ from foveate.models.internvl import InternVL
 from foveate.models.janus import Janus
 from foveate.models.llava import Llava
 from foveate.models.llava_next import LlavaNext
+from foveate.models.placement import device_map
 from foveate.models.qwen import Qwen, Qwen2
+from foveate.models.qwen3 import Qwen3, Qwen35
 from foveate.models.smolvlm import SmolVLM
 from foveate.models.support import check_architecture, is_plain_lora
 
-FAMILIES = {family.model_type: family for family in (InternVL, Janus, Llava, LlavaNext, Qwen, Qwen2, SmolVLM)}
+ADAPTERS = (InternVL, Janus, Llava, LlavaNext, Qwen, Qwen2, Qwen3, Qwen35, SmolVLM)
+FAMILIES = {family.model_type: family for family in ADAPTERS}
 
 
 def load(
     source: Checkpoint | Path | str,
     dtype: str = "float32",
-    device: str = "cpu",
+    device: str | Sequence[str] = "cpu",
     family: type[Model] | None = None,
     tiles: bool | None = False,
 ) -> Model:
-    """Load a checkpoint, a folder or a hub id."""
+    """Load a checkpoint, a folder or a hub id. Given several devices, the model is spread over them."""
     checkpoint = source if isinstance(source, Checkpoint) else locate(str(source), download=True)
     assert checkpoint is not None
     checkpoint.check(needs_template=False)
     family = family or _family_of(checkpoint.shape.model_type)
     transformers.logging.disable_progress_bar()
-    if device == "cpu":
+    devices = [device] if isinstance(device, str) else list(device)
+    if devices == ["cpu"]:
         keep_freed_memory()
     processor = AutoProcessor.from_pretrained(checkpoint.processor_folder)  # first, since it takes no time
-    network = _load_network(checkpoint, dtype, device)
+    network = _load_network(checkpoint, dtype, devices)
     if checkpoint.lora:
         _apply_lora(network, checkpoint.lora)
     return adapt(network, processor, family, tiles)
@@ -69,23 +74,33 @@ def _family_of(model_type: str) -> type[Model]:
     return FAMILIES[model_type]
 
 
-def _load_network(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
+def _load_network(checkpoint: Checkpoint, dtype: str, devices: list[str]) -> Any:
     quantization = checkpoint.quantization
     if quantization and not _is_known(quantization):  # transformers would take the packed numbers for weights
         method = quantization.get("quant_method", "an unnamed method")
         raise InputError(f"{checkpoint.folder} is quantised with {method}, which transformers cannot load")
-    device_map = {"": device} if quantization else None  # quantised weights cannot be moved afterwards
+    placement = _placement(checkpoint, devices)
     try:
         with _without_lora(checkpoint) as folder:
+            # Without kernels from the hub, which transformers would fetch for a GPU and which change the rounding.
             network, report = AutoModelForImageTextToText.from_pretrained(
-                folder, dtype=dtype, device_map=device_map, output_loading_info=True
+                folder, dtype=dtype, device_map=placement, use_kernels=False, output_loading_info=True
             )
     except ImportError as error:
         raise InputError(f"{checkpoint.folder} needs a package that is not installed ({describe(error)})") from error
     missing = sorted(report["missing_keys"])  # transformers fills them with random numbers
     if missing:
         raise InputError(f"{checkpoint.folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    return network if device_map else network.to(device)
+    return network if placement else network.to(devices[0])
+
+
+def _placement(checkpoint: Checkpoint, devices: list[str]) -> dict[str, str] | None:
+    """A device map for accelerate, or None if the network can simply be moved once it is loaded."""
+    if len(devices) == 1:
+        return {"": devices[0]} if checkpoint.quantization else None
+    with torch.device("meta"):
+        skeleton = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(checkpoint.folder))
+    return device_map(skeleton, devices)
 
 
 def _is_known(quantization: dict[str, Any]) -> bool:
