@@ -15,10 +15,11 @@ import transformers
 
 from foveate.focus import Focus
 from foveate.records import Record
+from foveate.sweep.cell import missing_work
 from foveate.sweep.compose import compose
-from foveate.sweep.pending import pending
 from foveate.sweep.plan import Planner
-from foveate.sweep.store import Store, encode
+from foveate.sweep.settings import Run
+from foveate.sweep.store import StoredCell, encode
 
 DATASETS = {"a": (1145, 1122), "b": (9000, 500), "c": (191, 191), "d": (5000, 3166)}  # questions, images
 
@@ -56,12 +57,14 @@ def finished_sweep(scale: int) -> list[str]:
         *("method=baseline,carve", "method.steps=start,end,full"),
     ]
     focus = Focus(np.random.default_rng(0).random((24, 24)), (80, 0, 560, 480), 0.2, 3).to_json()
-    store, cells = Store(Path("store")), Planner(download=False).plan(compose("run", overrides))
+    run = Run.of(compose("run", overrides))
+    planner = Planner(run.settings)
+    store, cells = planner.store, planner.plan(run.cells, download=False)
     for number, cell in enumerate(cells):
-        store.open_cell(cell.key, cell.description)
+        store.open_cell(StoredCell(cell.key, cell.provenance.identity))
         crop = {"box": (0, 0, 300, 200), "focus": focus} if cell.label.method == "carve" else {}
         records = [Record(f"word {word}", [5, 6, 2], 0.03, **crop) for word in range(3)]
-        todo = enumerate(pending([cell], store))
+        todo = enumerate(missing_work([cell], store).todo)
         store.append((cell.key, encode(job.item.key, records[(n * number) % 3])) for n, job in todo)
     store.close()
     return overrides

@@ -16,13 +16,16 @@ PRESETS = {"llava": "llava-1.5-7b", "qwen": "qwen2.5-vl-7b", "janus": "janus-pro
 
 def foveate(*arguments):
     """The exit status, or the line of an error."""
-    path = list(sys.path)
+    path, modules = list(sys.path), set(sys.modules)
     try:
         main([str(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code
     finally:
         sys.path[:] = path
+        for name in set(sys.modules) - modules:  # the next command would import the user's files afresh
+            if str(vars(sys.modules[name]).get("__file__")).startswith(str(Path.cwd())):
+                del sys.modules[name]
 
 
 def start(*arguments, before=(), **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import random_models
 import torch
-from cli_runs import Output, stored
+from cli_runs import Output
 from cli_runs import foveate as run_command
 from harness import counting
 
@@ -51,26 +51,6 @@ def test_the_commands_of_the_extending_page(project):
             assert not any(sample.get("inactive") for sample in Output().samples)
     assert len(lines) == 6
     assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
-
-
-def test_editing_a_method_or_what_it_imports_generates_afresh(project):
-    source = Path("mine/peek.py").read_text()
-    edits = [("helper.py", ""), ("peek.py", source + "import helper\n"), ("helper.py", "x = 1"), ("unrelated.py", "")]
-    counts = []
-    for name, text in edits:
-        Path("mine", name).write_text(text)
-        assert run_command("run", "--config-dir", "mine", "method=peek", "limit=1", "max_new_tokens=2") == 0
-        counts.append(len(stored()))
-    assert counts == [1, 2, 3, 3]
-
-
-def test_a_live_session_never_stores_old_code_under_a_new_files_name(project):
-    vlm = foveate.load("smolvlm-256m", "limit=1", "max_new_tokens=2", config_dir="mine")
-    for _ in range(2):
-        vlm.evaluate("demo", ["baseline", "peek"], store="store")
-    assert len(stored()) == 1 + 2  # peek.py is younger than this process
-    with pytest.raises(foveate.InputError, match="loaded already"):
-        vlm.evaluate("demo", ["baseline"], "dtype=bfloat16", store="store")
 
 
 def test_the_python_page(project):

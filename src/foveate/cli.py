@@ -20,7 +20,9 @@ COMMANDS = {
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
     "tune": "search a method's settings, and test the winner on held-out images",
     "ask": 'ask about one image: IMAGE "QUESTION" [method=X ...]',
+    "store": "list what a store holds, or remove cells from it",
 }
+OPERANDS = {"ask": ("image", "question")}  # what a command takes before its overrides
 HYDRA_FLAGS = ("-c", "--cfg", "-i", "--info", "--hydra-help", "-sc", "--shell-completion")
 
 
@@ -59,28 +61,45 @@ def _dispatch(argv: list[str]) -> bool:
     if command not in COMMANDS:
         raise InputError(f"unknown command {command!r}; there are {', '.join(COMMANDS)}")
 
-    from foveate.sweep import compose
-    from foveate.sweep.overrides import is_sweep, normalise
+    if command == "store":
+        from foveate.sweep.catalogue import manage_store
 
+        return manage_store(arguments)
     if any(argument.partition("=")[0] in HYDRA_FLAGS for argument in arguments):
-        if {"-m", "--multirun"} & set(arguments):
-            raise InputError("Hydra's flags show one config: leave out -m, or list a sweep's cells with --dry-run")
-        arguments = [normalise(text) if "=" in text and text[0] != "-" else text for text in arguments]
-        compose.run_hydra(command, arguments, _nothing)
+        _run_hydra_flags(command, arguments)
         return True
-    options = _parser(command, compose.CONF).parse_intermixed_args(arguments)
-    sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
+    return _compose_and_run(command, arguments)
 
-    options.overrides = overrides = [*map(normalise, options.overrides), *["dry_run=true"] * options.dry_run]
-    swept = [] if options.multirun or command != "run" else [text for text in overrides if is_sweep(text)]
-    if swept and not any(text.startswith("experiment=") for text in overrides):
+
+def _compose_and_run(command: str, arguments: list[str]) -> bool:
+    from foveate.sweep.compose import CONF, compose
+    from foveate.sweep.overrides import is_sweep, key_of, normalise
+
+    options = _parser(command, CONF).parse_intermixed_args(arguments)
+    sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
+    overrides = [normalise(text) for text in options.overrides]
+    if options.dry_run:
+        overrides.append("dry_run=true")
+    may_sweep = command != "run" or options.multirun or "experiment" in map(key_of, overrides)
+    swept = [text for text in overrides if is_sweep(text)]
+    if swept and not may_sweep:
         raise InputError(f"{swept[0]} is a sweep: add -m, or put a text with commas in quotes, as key=\"'a, b'\"")
-    options.configs = compose.compose(command, overrides, options.config_dir)
-    options.command_line = shlex.join(["foveate", *argv])
+    configs = compose(command, overrides, options.config_dir)
 
     from foveate import commands
 
-    return getattr(commands, command)(options)
+    text = shlex.join(["foveate", command, *arguments])
+    operands = [getattr(options, name) for name in OPERANDS.get(command, ())]
+    return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dir, operands))
+
+
+def _run_hydra_flags(command: str, arguments: list[str]) -> None:
+    from foveate.sweep.compose import run_hydra
+    from foveate.sweep.overrides import normalise
+
+    if {"-m", "--multirun"} & set(arguments):
+        raise InputError("Hydra's flags show one config: leave out -m, or list a sweep's cells with --dry-run")
+    run_hydra(command, [normalise(text) if "=" in text and text[0] != "-" else text for text in arguments], _nothing)
 
 
 def _nothing(config: object) -> None:
@@ -88,7 +107,7 @@ def _nothing(config: object) -> None:
 
 
 def _parser(command: str, conf: Path) -> argparse.ArgumentParser:
-    groups = (f"{group.name}: " + ", ".join(sorted(f.stem for f in group.glob("*.yaml"))) for group in _groups(conf))
+    groups = [_choices(folder) for folder in sorted(conf.iterdir()) if folder.is_dir()]
     settings = (conf / f"{command}.yaml").read_text().partition("\n\n")[2]
     parser = _Parser(
         prog=f"foveate {command}",
@@ -97,9 +116,8 @@ def _parser(command: str, conf: Path) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    if command == "ask":
-        parser.add_argument("image", type=Path)
-        parser.add_argument("question")
+    for operand in OPERANDS.get(command, ()):
+        parser.add_argument(operand)
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, in Hydra's syntax")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     parser.add_argument("-cd", "--config-dir", type=Path, help="a folder with your own configs and classes")
@@ -107,5 +125,6 @@ def _parser(command: str, conf: Path) -> argparse.ArgumentParser:
     return parser
 
 
-def _groups(conf: Path) -> list[Path]:
-    return sorted(path for path in conf.iterdir() if path.is_dir())
+def _choices(group: Path) -> str:
+    names = sorted(file.stem for file in group.glob("*.yaml"))
+    return f"{group.name}: {', '.join(names)}"

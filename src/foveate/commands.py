@@ -1,79 +1,102 @@
 """What each command does. Each returns whether it fully succeeded."""
 
-import re
-from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from foveate import outputs
+from foveate.config import Config
 from foveate.errors import InputError
-from foveate.files import replacing
 from foveate.images import ImageFile, load_image
 from foveate.models.checkpoint import locate
 from foveate.report.inputs import Sweep
 from foveate.sweep import execute
-from foveate.sweep.building import build
-from foveate.sweep.execute import Run
+from foveate.sweep.building import build, build_methods
 from foveate.sweep.identity import digest
-from foveate.sweep.plan import build_methods
+from foveate.sweep.overrides import key_of, refuse_ineffective
 from foveate.sweep.preview import preview
-from foveate.sweep.settings import BASELINE
+from foveate.sweep.restore import restored
+from foveate.sweep.saved import holding
+from foveate.sweep.settings import BASELINE, Run, RunSettings, run_settings
 
 
-def run(options: Namespace) -> bool:
+@dataclass(frozen=True)
+class Invocation:
+    """A command line, with its overrides composed into one config per cell."""
+
+    text: str
+    overrides: Sequence[str]
+    configs: Sequence[Config]
+    config_dir: Path | None
+    operands: Sequence[str]  # such as the image and the question of `ask`
+
+    @property
+    def run(self) -> Run:
+        for_launcher = [text for text in self.overrides if key_of(text).startswith(("hydra", "experiment"))]
+        if self.config_dir:
+            for_launcher += ["--config-dir", str(self.config_dir)]
+        return Run.of(self.configs, self.text, for_launcher)
+
+
+def run(invocation: Invocation) -> bool:
     def generate_and_report(asked: Run) -> bool:
-        sweep = execute.execute(asked)
-        return sweep is None or _report(sweep, asked.output)
+        with execute.execute(asked) as sweep:
+            return sweep is None or _report(sweep, asked.settings.output)
 
-    return _unless_dry(_run(options), generate_and_report)
-
-
-def calibrate(options: Namespace) -> bool:
-    from foveate.analysis.calibration import calibrate, cells
-
-    return _unless_dry(_run(options), calibrate, cells)
+    return _unless_dry(invocation.run, generate_and_report, lambda asked: asked)
 
 
-def analyze(options: Namespace) -> bool:
-    from foveate.analysis.analyze import analyze, cells
+def calibrate(invocation: Invocation) -> bool:
+    from foveate.analysis.calibration import calibrate, captioning_run
 
-    return _unless_dry(_run(options), analyze, cells)
-
-
-def tune(options: Namespace) -> bool:
-    from foveate.analysis.tuning import cells, tune
-
-    return _unless_dry(_run(options), tune, cells)
+    return _unless_dry(invocation.run, calibrate, captioning_run)
 
 
-def score(options: Namespace) -> bool:
-    asked = _run(options)
-    _check_logger(asked)
-    return _report(execute.score(asked), asked.output)
+def analyze(invocation: Invocation) -> bool:
+    from foveate.analysis.figures.analyze import analyze, measuring_run
+
+    return _unless_dry(invocation.run, analyze, measuring_run)
 
 
-def report(options: Namespace) -> bool:
-    asked = _run(options)
-    _check_logger(asked)
-    output = asked.output.resolve()
-    keys = [text.partition("=")[0].lstrip("+").rpartition("@")[2] for text in options.overrides]
-    with execute.restored(asked, keys) as sweep:
+def tune(invocation: Invocation) -> bool:
+    from foveate.analysis.tuning.search import search_run, tune
+
+    return _unless_dry(invocation.run, tune, search_run)
+
+
+def score(invocation: Invocation) -> bool:
+    settings = run_settings(invocation.configs)
+    _check_logger(settings)
+    with execute.score(invocation.configs, invocation.text) as sweep:
+        return _report(sweep, settings.output)
+
+
+def report(invocation: Invocation) -> bool:
+    settings = run_settings(invocation.configs)
+    _check_logger(settings)
+    output = settings.output.resolve()
+    if not (output / "run.json").is_file():
+        raise InputError(f"{settings.output} holds no run.json: set output= to the folder of a run")
+    with holding(output), restored(output, invocation.configs, list(map(key_of, invocation.overrides))) as sweep:
         return _report(sweep, output)
 
 
-def ask(options: Namespace) -> bool:
-    from foveate.api.vlm import Vlm
+def ask(invocation: Invocation) -> bool:
+    from foveate.api.asking import NOT_FOR_QUESTIONS, Request, answer_all
 
-    if len(options.configs) != 1 or options.dry_run:
-        raise InputError("`foveate ask` takes one setting of one method, and has no dry run")
-    (config,) = options.configs
-    image = load_image(ImageFile(options.image))
-    vlm = Vlm.from_config(config)
-    configs = {"baseline": config | {"method": BASELINE, "steer": None}, config["label"][1]: config}
-    replies = dict(zip(configs, vlm.compare(image, options.question, list(configs.values())), strict=True))
+    refuse_ineffective(invocation.overrides, (*NOT_FOR_QUESTIONS, "workers", "hydra", "dry_run"), "on `foveate ask`")
+    asked = invocation.run
+    spec = asked.only_cell("`foveate ask` takes one setting of one method")
+    path, question = Path(invocation.operands[0]), invocation.operands[1]
+    image = load_image(ImageFile(path))
+    specs = {"baseline": spec.with_method(BASELINE, steer=None), spec.label.method: spec}
+    loaded, cells = execute.load_checked(replace(asked, cells=list(specs.values())))
+    answers = answer_all(loaded.model, [Request(image, question, cell) for cell in cells], asked.settings)
+    replies = dict(zip(specs, answers, strict=True))
 
     table = Table(*(Column(Text(name)) for name in replies), box=None, pad_edge=False, padding=(0, 2))
     table.add_row(*(Text(reply.text) for reply in replies.values()))
@@ -81,55 +104,52 @@ def ask(options: Namespace) -> bool:
     for name, reply in replies.items():
         if reply.inactive:
             print(f"{name} could not act: {reply.inactive}")
-    caption = "\n".join([options.question, *(f"{name}: {reply.text}" for name, reply in replies.items())])
-    path = Path(config["output"], f"{options.image.stem}-{config['label'][1]}-{digest([caption, config])[:6]}.png")
-    with replacing(path) as scratch:
-        replies[config["label"][1]].picture(caption).save(scratch)
-    print(f"picture: {path}")
+    caption = "\n".join([question, *(f"{name}: {reply.text}" for name, reply in replies.items())])
+    picture = asked.settings.output / f"{path.stem}-{spec.label.method}-{digest([caption, spec.config])[:6]}.png"
+    with outputs.writing(picture) as scratch:
+        replies[spec.label.method].picture(caption).save(scratch)
+    print(f"picture: {picture}")
     return True
 
 
-def prepare(options: Namespace) -> bool:
-    with_model = any(re.match(r"model[=.]|experiment=", text) for text in options.overrides)
-    for dataset in {repr(config["dataset"]): config["dataset"] for config in options.configs}.values():
+def prepare(invocation: Invocation) -> bool:
+    asked = invocation.run
+    if asked.settings.dry_run:
+        return preview(asked)
+    for dataset in {repr(spec.dataset): spec.dataset for spec in asked.cells}.values():
         benchmark = build(dataset)
         benchmark.prepare()
         benchmark.check()
-        print(f"{dataset['name']}: {len(benchmark.samples()):,} samples are ready")
-    for path in dict.fromkeys(str(config["model"]["path"]) for config in options.configs if with_model):
-        locate(path, download=True)
-        print(f"{path} is ready")
-    for config in options.configs:
-        for method in filter(None, build_methods(config)):
+        print(f"{dataset.name}: {len(benchmark.samples()):,} samples are ready")
+    if any(key_of(text).partition(".")[0] in ("model", "experiment") for text in invocation.overrides):
+        for path in dict.fromkeys(spec.model.path for spec in asked.cells):
+            locate(path, download=True)
+            print(f"{path} is ready")
+    for spec in asked.cells:
+        for method in filter(None, build_methods(spec)):
             method.prepare()
     return True
 
 
-def _run(options: Namespace) -> Run:
-    arguments = [text for text in options.overrides if re.match(r"[+~]*(hydra[./]|experiment=)", text)]
-    arguments += ["--config-dir", str(options.config_dir)] if options.config_dir else []
-    return Run(options.configs, options.command_line, arguments)
-
-
-def _unless_dry(asked: Run, action: Callable[[Run], bool], cells: Callable[[Run], list] | None = None) -> bool:
-    if asked.settings["dry_run"]:
-        configs = cells(asked) if cells else asked.configs
-        return not configs or preview(configs)
-    _check_logger(asked)
+def _unless_dry(asked: Run, action: Callable[[Run], bool], first_sweep: Callable[[Run], Run]) -> bool:
+    if asked.settings.dry_run:
+        planned = first_sweep(asked)
+        return not planned.cells or preview(planned)
+    _check_logger(asked.settings)
     return action(asked)
 
 
-def _check_logger(asked: Run) -> None:
-    if asked.settings["logger"]["name"] == "wandb":
+def _check_logger(settings: RunSettings) -> None:
+    if settings.logs_to_wandb:
         from foveate.report.wandb_log import check_logger
 
-        check_logger(asked.settings["logger"])
+        check_logger(settings.logger)
 
 
 def _report(sweep: Sweep, output: Path) -> bool:
     from foveate.report.write import write_report  # not before bad input has had its answer
 
     write_report(sweep, output)
-    pictures = ", and pictures/" * any(output.glob("pictures/*.png"))
+    pictures = ", and pictures/" if any(output.glob("pictures/*.png")) else ""
     print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, comparisons.csv, samples.jsonl{pictures}")
     return execute.explain(sweep)

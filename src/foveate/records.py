@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom in pixels; right and bottom excluded
-Window = tuple[
-    float, float, float, float
-]  # the token grid's edges in pixels: inside a cropped image, around a padded one
+# The token grid's edges in pixels. They lie inside a cropped image, and around a padded one.
+Window = tuple[float, float, float, float]
 
 
 @dataclass(slots=True)
@@ -23,6 +22,7 @@ class Record:
     inactive: str | None = None  # why the method could not act on this sample
     extra: dict[str, Any] | None = None  # an analysis's own measurements
     solo_seconds: float | None = None  # its device time, had its cell run alone; None in v1 stores
+    hardware: str | None = None  # the GPU or processor that made it; None in v1 stores
 
 
 def pack(array: NDArray) -> dict[str, Any]:

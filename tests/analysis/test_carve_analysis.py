@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import stats
 
 from foveate.analysis.complexity import colour_complexity, texture_complexity
-from foveate.analysis.estimates import correlation
+from foveate.analysis.figures.estimates import correlation
 from foveate.benchmarks.base import Judgement, Sample
 from foveate.records import Record
 from foveate.report.inputs import Scored

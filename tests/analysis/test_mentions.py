@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import picture
 
-from foveate.analysis.adaiat_attention import Mentions
+from foveate.analysis.figures.adaiat_attention import Mentions
 from foveate.analysis.probes import step_of
 from foveate.benchmarks.base import Judgement, Mention, Sample
 from foveate.methods.statistics import read_statistics

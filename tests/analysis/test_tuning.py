@@ -71,7 +71,8 @@ def test_the_winner_is_chosen_without_the_held_out_images(foveate, dataset, scri
 
 def test_steering_may_not_win_by_saying_less_or_repeating_itself(foveate, dataset, scripted, monkeypatch, caplog):
     monkeypatch.setattr(
-        "foveate.analysis.tuning.BASELINE", {"name": "baseline", "_target_": "scripted.Say", "caption": "cat dog bird"}
+        "foveate.analysis.tuning.search.BASELINE",
+        {"name": "baseline", "_target_": "scripted.Say", "caption": "cat dog bird"},
     )
     data = dataset([{"image": seed, "objects": ["cat", "dog"]} for seed in range(4)], ["cat", "dog", "bird"])
     overrides, file = [*data, *scripted, "method=say"], Path("out/conf/method/say_tuned.yaml")

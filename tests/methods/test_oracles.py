@@ -19,8 +19,9 @@ from foveate.methods.protocol import Protocol
 from foveate.methods.vicrop import choose_box
 from foveate.models.checkpoint import Shape
 from foveate.models.loading import load
+from foveate.sweep.building import build_methods
 from foveate.sweep.compose import compose
-from foveate.sweep.plan import build_methods
+from foveate.sweep.settings import CellSpec
 
 MODELS = {"tiny-llava": "llava-1.5-7b", "tiny-qwen2.5-vl": "qwen2.5-vl-7b"}
 load = functools.cache(load)
@@ -48,7 +49,7 @@ class Oracles:
 @functools.cache
 def preset(*overrides):
     (config,) = compose("run", overrides)
-    return build_methods(config)[0], Protocol.from_config(config)
+    return build_methods(CellSpec.of(config))[0], Protocol.from_config(config)
 
 
 @pytest.fixture(scope="module")

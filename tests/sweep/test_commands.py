@@ -9,14 +9,14 @@ from cli_runs import PRESETS, Output, foveate, stored, write_questions
 from harness import FAMILIES
 
 from foveate.models import loading
-from foveate.models.base import Model
-from foveate.sweep import worker
+from foveate.models.language import LanguageModel
+from foveate.sweep import generation
 
 
 @pytest.fixture
 def loads(monkeypatch):
     calls = []
-    monkeypatch.setattr(worker, "load", lambda *arguments: calls.append(arguments) or loading.load(*arguments))
+    monkeypatch.setattr(generation, "load", lambda *arguments: calls.append(arguments) or loading.load(*arguments))
     return calls
 
 
@@ -116,8 +116,8 @@ def test_failures_are_named_and_stop_nothing_else(toy_run, caplog):
 
 
 def test_a_model_that_crashes_does_not_stop_the_next(toy_run, checkpoints, monkeypatch, caplog):
-    logits = Model.logits
-    monkeypatch.setattr(Model, "logits", lambda self, hidden: logits(self, hidden) if self.shape.layers == 5 else 1 / 0)
+    logits = LanguageModel.logits
+    monkeypatch.setattr(LanguageModel, "logits", lambda self, x: logits(self, x) if len(self.layers) == 5 else 1 / 0)
     assert foveate("run", "-m", *toy_run, f"model.path={checkpoints('llava', 4)},{checkpoints('llava', 5)}") == 1
     assert "ZeroDivisionError" in caplog.text
     assert [sample["prediction"] is None for sample in Output().samples] == [True] * 6 + [False] * 6
@@ -198,7 +198,7 @@ def test_report_rebuilds_from_anywhere_without_the_model(toy_run, here, monkeypa
     assert len(loads) == 1
     assert "had another limit" in foveate("report", "output=run", "limit=1")
     assert foveate("report", "output=run", "method=baseline,carve", "pictures=1") == 0
-    assert len(list(Path("run/pictures").iterdir())) == 1
+    assert len(list(Path("run/pictures").glob("*.png"))) == 1
     assert "no run.json" in foveate("report", "output=absent")
 
 

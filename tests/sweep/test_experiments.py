@@ -4,9 +4,9 @@ import pytest
 
 from foveate.methods.protocol import Protocol
 from foveate.models.checkpoint import Shape
-from foveate.sweep.building import build
+from foveate.sweep.building import build, build_methods
 from foveate.sweep.compose import CONF, compose
-from foveate.sweep.plan import build_methods
+from foveate.sweep.settings import CellSpec
 
 
 def names(group):
@@ -18,8 +18,9 @@ def test_every_preset_builds():
     sweeps += [(f"model={names('model')}", "method=carve,pai,hgai,iat,vicrop_rel_att", "protocol=adaiat")]
     for config in (config for sweep in sweeps for config in compose("run", sweep)):
         Protocol.from_config(config)
-        build(config["dataset"])
-        method, _ = build_methods(config)
+        spec = CellSpec.of(config)
+        build(spec.dataset)
+        method, _ = build_methods(spec)
         if config["method"]["name"] in ("carve", "pai", "hgai", "iat", "vicrop_rel_att"):
             method.check(Shape(config["model"]["type"], config["model"]["depth"], config["model"]["heads"]))
 

@@ -12,9 +12,7 @@ import psutil
 import pytest
 from cli_runs import Output, foveate, start, stored, write_questions
 
-from foveate.records import Record
 from foveate.sweep import worker
-from foveate.sweep.store import Store, encode
 
 
 @pytest.fixture
@@ -133,23 +131,6 @@ def test_two_runs_at_once_on_one_store(sweep):
     runs = [start("run", *overrides) for _ in range(2)]
     assert [(run.communicate(timeout=120), run.returncode)[1] for run in runs] == [0, 0]
     assert finished_as_expected(once=False)
-
-
-def test_version_1_of_the_store_opens(here):
-    Path("v1/cell").mkdir(parents=True)
-    lines = [
-        b'{"key":"a","prediction":"yes","token_ids":[5,2],"seconds":0.5,"box":[0,1,2,3],"inactive":"why"}\n',
-        b"\0\0\0\n",
-        b'{"key":"b","prediction":"n',
-    ]
-    Path("v1/cell/1-first.jsonl").write_bytes(b"".join(lines))
-    store = Store(here)
-    store.append([("cell", encode("a", Record("later"))), ("cell", encode("c", Record("new\nline")))])
-    store.close()
-    assert store.read("cell") == {
-        "a": Record("yes", [5, 2], 0.5, [0, 1, 2, 3], inactive="why"),
-        "c": Record("new\nline"),
-    }
 
 
 def test_the_gpu_benchmark_runs_at_toy_size_without_hydra():

@@ -7,85 +7,78 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import PositiveInt
 
 from foveate.analysis.mentions import head_means
-from foveate.errors import InputError, check, is_whole
-from foveate.methods.statistics import PUBLISHED, Statistics
+from foveate.errors import InputError
+from foveate.methods.statistics import PUBLISHED, Statistics, read_statistics
 from foveate.models.checkpoint import locate
 from foveate.report.inputs import ScoredCell
-from foveate.sweep.execute import Run, execute, explain
-from foveate.sweep.settings import Config
+from foveate.report.write import write_report
+from foveate.sweep.execute import execute, explain
+from foveate.sweep.settings import CellSpec, Folder, Run, Settings
 
 log = logging.getLogger(__name__)
 
 
+class Calibration(Settings):
+    statistics: Folder
+    min_mentions: PositiveInt
+    skip_published: bool
+
+
 def calibrate(run: Run) -> bool:
-    configs = cells(run)
-    sweep = execute(replace(run, configs=configs)) if configs else None
-    if sweep is None:
+    run = captioning_run(run)
+    if not run.cells:
         return True
-    explain(sweep)
-    written = [_write(cell, run.command) for cell in sweep.cells]
+    with execute(run) as sweep:
+        if sweep is None:
+            return True
+        if run.settings.logs_to_wandb:
+            write_report(sweep, run.settings.output)
+        explain(sweep)
+        written = [_write(spec, cell, run.command) for spec, cell in zip(run.cells, sweep.cells, strict=True)]
     return all(written)
 
 
-def cells(run: Run) -> list[Config]:
-    for config in run.configs:
-        if config["steer"] or config["method"].keys() != {"name", "_target_", "dataset"}:
+def captioning_run(run: Run) -> Run:
+    """The run without the models that need no statistics."""
+    for spec in run.cells:
+        if spec.steer or spec.method.arguments.keys() != {"dataset"}:
             raise InputError("calibration measures the model as it is: leave out method= and steer=")
-        check(is_whole(config["min_mentions"], 1), "min_mentions", config["min_mentions"], "a whole number from 1 up")
-    if len(set(map(_file, run.configs))) < len(run.configs):
+    if len(set(map(_file, run.cells))) < len(run.cells):
         raise InputError("a model has one file of statistics, so `foveate calibrate` sweeps over models only")
-    return list(filter(_needed, run.configs))
+    needed = []
+    for spec in run.cells:
+        default_statistics = spec.config["model"].get("adaiat", {}).get("stats")
+        if Calibration.parse(spec.config).skip_published and default_statistics in PUBLISHED:
+            print(f"{spec.model.name}: skipped, as its authors' statistics are published")
+        else:
+            _check_replaceable(_file(spec))
+            needed.append(spec)
+    return replace(run, cells=needed)
 
 
-def _needed(config: Config) -> bool:
-    model = config["model"]
-    if published := config["skip_published"] and model.get("adaiat", {}).get("stats") in PUBLISHED:
-        print(f"{model['name']}: skipped, as its authors' statistics are published")
-    return not published
-
-
-def _file(config: Config) -> Path:
-    return Path(str(config["statistics"]), f"{config['model']['name']}.json").expanduser()
-
-
-def _write(cell: ScoredCell, command: str) -> bool:
-    try:
-        statistics = measure(cell, command)
-    except InputError as error:
-        log.error("no statistics were written for %s: %s", cell.label.model, error)
-        return False
-    statistics.write(_file(cell.config))
-    counts, ratio = statistics.provenance["counts"], statistics.layer_real.sum() / statistics.layer_hallucinated.sum()
-    print(
-        f"{cell.label.model}: {counts['real']:,} real and {counts['hallucinated']:,} hallucinated mentions in "
-        f"{counts['images']:,} captions; real ones attend {ratio:.2f} times as much to a generated token\n"
-        f"wrote {_file(cell.config)}"
-    )
-    return True
-
-
-def measure(cell: ScoredCell, command: str) -> Statistics:
-    config = cell.config
+def measure(spec: CellSpec, cell: ScoredCell, command: str) -> Statistics:
     if not cell.complete:
         raise InputError(f"only {len(cell.rows):,} of {cell.expected:,} images were captioned")
     counts, (real, hallucinated) = head_means(cell, "text")
-    if min(counts.values()) < config["min_mentions"]:
+    fewest = Calibration.parse(spec.config).min_mentions
+    if min(counts.values()) < fewest:
         raise InputError(
             f"{counts['real']:,} real and {counts['hallucinated']:,} hallucinated mentions are too few; "
-            f"caption more images, or lower min_mentions={config['min_mentions']}"
+            f"caption more images, or lower min_mentions={fewest}"
         )
-    checkpoint = locate(str(config["model"]["path"]), download=False)
+    checkpoint = locate(spec.model.path, download=False)
     assert checkpoint is not None
     provenance = {
         "model": cell.label.model,
         "model_type": checkpoint.shape.model_type,
         "weights": checkpoint.shape.weights,
         "revision": checkpoint.revision,
-        "dtype": config["dtype"],
+        "dtype": spec.dtype,
         "protocol": cell.label.protocol,
-        "dataset": " ".join(filter(None, (cell.label.dataset, config["dataset"].get("split")))),
+        "dataset": " ".join(filter(None, (cell.label.dataset, spec.dataset.arguments.get("split")))),
         "counts": {"images": len(cell.rows), **counts},
         "command": _portable(command),
     }
@@ -93,6 +86,40 @@ def measure(cell: ScoredCell, command: str) -> Statistics:
         return Statistics(real, hallucinated, real / hallucinated, real.sum(1), hallucinated.sum(1), provenance)
 
 
+def _file(spec: CellSpec) -> Path:
+    return Calibration.parse(spec.config).statistics / f"{spec.model.name}.json"
+
+
+def _check_replaceable(path: Path) -> None:
+    """Only an earlier calibration, which names its command, may be replaced."""
+    if not path.exists():
+        return
+    try:
+        is_own = "command" in read_statistics(str(path)).provenance
+    except InputError:
+        is_own = False
+    if not is_own:
+        raise InputError(f"{path} was not written by `foveate calibrate`: move it, or set another statistics=")
+
+
+def _write(spec: CellSpec, cell: ScoredCell, command: str) -> bool:
+    try:
+        statistics = measure(spec, cell, command)
+    except InputError as error:
+        log.error("no statistics were written for %s: %s", cell.label.model, error)
+        return False
+    statistics.write(_file(spec))
+    counts = statistics.provenance["counts"]
+    ratio = statistics.layer_real.sum() / statistics.layer_hallucinated.sum()
+    print(
+        f"{cell.label.model}: {counts['real']:,} real and {counts['hallucinated']:,} hallucinated mentions in "
+        f"{counts['images']:,} captions; real ones attend {ratio:.2f} times as much to a generated token\n"
+        f"wrote {_file(spec)}"
+    )
+    return True
+
+
 def _portable(command: str) -> str:
     """Statistics get passed around, so an absolute path keeps only its last part."""
-    return shlex.join(re.sub(r"(^|=['\"]?)[/~](.*/(?=.))?", r"\1.../", word) for word in shlex.split(command))
+    absolute_folder = re.compile(r"(^|=['\"]?)[/~](.*/(?=.))?")
+    return shlex.join(absolute_folder.sub(r"\1.../", word) for word in shlex.split(command))

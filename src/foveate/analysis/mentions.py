@@ -21,7 +21,8 @@ class Measured(NamedTuple):
 
 
 def measured(cell: ScoredCell, target: Target) -> Iterator[Measured]:
-    for caption, (_, record, judgement) in enumerate(cell.rows):
+    for caption, row in enumerate(cell.rows):
+        record, judgement = row.record, row.judgement
         assert record.extra is not None
         labels = {mention.start: mention.hallucinated for mention in judgement.mentions}  # none without ground truth
         for start, step, heads in zip(

@@ -1,4 +1,4 @@
-"""Methods that keep measurements in `Answer.extra`. They are stored, so a change to one must raise NUMERICS."""
+"""Methods that keep measurements in `Answer.extra`."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from foveate.methods.carve import Carve
 from foveate.models.checkpoint import Shape
 from foveate.records import pack
 from foveate.sweep.building import build
+from foveate.sweep.settings import Component
 
 
 def watch_every_layer(question: Question, per_head: bool = False) -> Plan[Result]:
@@ -49,7 +50,7 @@ class MentionAttention(Method):
 
     @cached_property
     def _benchmark(self) -> Any:
-        return build(self.dataset)
+        return build(Component.parse(self.dataset))
 
     def check(self, shape: Shape) -> None:
         if not hasattr(self._benchmark, "mentions"):

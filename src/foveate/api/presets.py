@@ -5,40 +5,38 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from foveate.config import Config
 from foveate.errors import InputError
 from foveate.methods.base import Method
 from foveate.sweep.compose import compose
-from foveate.sweep.settings import Config
 
 
 @dataclasses.dataclass(frozen=True)
 class Presets:
+    """The overrides and the config folder that a model was loaded with. They hold for every call."""
+
     overrides: tuple[str, ...]
     folder: Path | str | None
 
-    def config(self, overrides: Iterable[str]) -> Config:
-        configs = _compose((*self.overrides, *overrides), Path(self.folder).resolve() if self.folder else None)
+    def config(self, overrides: Iterable[str] = ()) -> Config:
+        everything = ("method=baseline", "name=evaluate", *self.overrides, *overrides)
+        # The packaged presets never change, so they are composed once. A user's are read again each time.
+        configs = compose("ask", everything, Path(self.folder)) if self.folder else _compose_packaged(everything)
         if len(configs) != 1:
             raise InputError("overrides cannot sweep here: pass a list of methods or images")
         return copy.deepcopy(configs[0])
 
     def with_method(self, method: str | Method, overrides: Sequence[str], settings: dict[str, Any]) -> Config:
-        for text in overrides:
-            if re.match(r"[+~]*(model|model\.(name|path|family|type)|dtype|device)(=|$)", text):
-                raise InputError(f"{text}: the model is loaded already, so pass this to foveate.load")
         if isinstance(method, str):
             config = self.config([f"method={method}", *overrides])
         elif isinstance(method, Method) and dataclasses.is_dataclass(method):
-            config, cls = self.config(overrides), type(method)
-            fields = {field.name: getattr(method, field.name) for field in dataclasses.fields(method)}
-            config["method"] = {"name": cls.__name__, "_target_": f"{cls.__module__}.{cls.__qualname__}", **fields}
+            config = self.config(overrides) | {"method": _describe(method)}
         else:
             raise InputError("a method is a preset's name, or one object of a dataclass derived from foveate.Method")
         for key, value in settings.items():
@@ -49,11 +47,19 @@ class Presets:
         return config
 
 
-def _compose(overrides: tuple[str, ...], folder: Path | None) -> list[Config]:
-    """The packaged presets never change, so they are composed once. A user's are read again each time."""
-    return compose("ask", ("method=baseline", *overrides), folder) if folder else _compose_packaged(overrides)
+def _describe(method: Any) -> Config:
+    """An object's class and settings, with any that a subclass keeps outside the dataclass's fields."""
+    cls = type(method)
+    settings = {field.name: getattr(method, field.name) for field in dataclasses.fields(method)}
+    for name, value in vars(method).items():
+        is_cache = name.startswith("_") or isinstance(getattr(cls, name, None), functools.cached_property)
+        if not is_cache:
+            settings[name] = value
+    for name in settings.keys() & {"name", "_target_"}:
+        settings[f"{name}_"] = settings.pop(name)
+    return {"name": cls.__name__, "_target_": f"{cls.__module__}.{cls.__name__}", **settings}
 
 
 @functools.lru_cache(256)
 def _compose_packaged(overrides: tuple[str, ...]) -> list[Config]:
-    return compose("ask", ("method=baseline", *overrides))
+    return compose("ask", overrides)

@@ -5,71 +5,79 @@ from __future__ import annotations
 import tempfile
 import uuid
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from omegaconf import OmegaConf
-from PIL.Image import Image
 
-from foveate.api.job import Job
+from foveate.api.asking import NOT_FOR_QUESTIONS, Picture, Request, answer_all
 from foveate.api.presets import Presets
 from foveate.api.reply import Reply
+from foveate.config import Config
 from foveate.errors import InputError
-from foveate.images import ImageFile, load_image, to_rgb
 from foveate.methods.base import Method
-from foveate.models.checkpoint import Checkpoint, Shape, locate
-from foveate.report.write import table_frame
-from foveate.sweep import execute
+from foveate.models.checkpoint import Checkpoint
+from foveate.report.write import table_frame, write_report
 from foveate.sweep.compose import CONF
-from foveate.sweep.labels import label
-from foveate.sweep.plan import check_family
-from foveate.sweep.settings import Config
+from foveate.sweep.execute import Loaded, execute, explain, load_checked
+from foveate.sweep.labels import labelled
+from foveate.sweep.overrides import key_of, refuse_ineffective
+from foveate.sweep.plan import Planner
+from foveate.sweep.settings import CellSpec, Run, run_settings
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from foveate.models.base import Model
 
-Picture = Image | Path | str
+NOT_FROM_PYTHON = ("workers", "hydra", "dry_run")  # one model, in this process
+ASK_FOR_FILES = ("output", "name", "pictures")
 
 
 def load(model: str = "smolvlm-256m", *overrides: str, config_dir: Path | str | None = None) -> Vlm:
     """Load a model by its name in `conf/model`. `overrides`, such as "model.path=DIR", hold for every later call."""
+    refuse_ineffective(overrides, NOT_FROM_PYTHON, "in Python")
     presets = Presets((f"model={model}", *overrides), config_dir)
-    return Vlm.from_config(presets.config(()), presets)
+    loaded, _ = load_checked(Run.of([presets.config()]))
+    return Vlm(loaded, presets, from_checkpoint=True)
 
 
 def wrap(network: Any, processor: Any, *overrides: str, config_dir: Path | str | None = None) -> Vlm:
-    """Use a transformers model that you hold. Between calls it is as you left it.
+    """Use a transformers model that you hold, of a family that foveate supports. Between calls it is as you left it.
 
     Method defaults are those of the family's preset of the nearest depth, unless `overrides` name a "model=".
     """
     from foveate.models.loading import adapt
 
+    refuse_ineffective(overrides, (*NOT_FROM_PYTHON, "dtype", "device", "model.path", "model.family"), "on `wrap`")
     model = adapt(network, processor)
+    shape = model.shape
     known = [OmegaConf.load(path) for path in sorted((CONF / "model").glob("*.yaml"))]
-    nearest = min(known, key=lambda c: (c.type != model.shape.model_type, abs(c.depth - model.shape.layers)))
-    hardware = (f"dtype={str(model.dtype).removeprefix('torch.')}", f"device={model.device.type}")
-    presets = Presets((f"model={nearest.name}", "model.path=wrapped", *overrides, *hardware), config_dir)
-    return Vlm(model, presets, None)
+    nearest = min(known, key=lambda preset: (preset.type != shape.model_type, abs(preset.depth - shape.layers)))
+    as_held = [
+        "model.path=wrapped",
+        f"model.tiles={model.tiles}",
+        f"dtype={str(model.dtype).removeprefix('torch.')}",
+        f"device={model.device.type}",
+    ]
+    presets = Presets((f"model={nearest.name}", *as_held, *overrides), config_dir)
+    tiles = CellSpec.of(presets.config()).model.tiles
+    if tiles != model.tiles:
+        model = adapt(network, processor, tiles=tiles)
+    return Vlm(Loaded(model, Checkpoint(Path(), uuid.uuid4().hex, shape)), presets, from_checkpoint=False)
 
 
 class Vlm:
     """A model, ready for any method. Made by `load` or `wrap`."""
 
-    def __init__(self, model: Model, presets: Presets, checkpoint: Checkpoint | None) -> None:
-        self.model, self._presets, self._checkpoint = model, presets, checkpoint
+    def __init__(self, loaded: Loaded, presets: Presets, from_checkpoint: bool) -> None:
+        from foveate.api.fingerprint import Fingerprint
 
-    @classmethod
-    def from_config(cls, config: Config, presets: Presets | None = None) -> Vlm:
-        checkpoint = locate(str(config["model"]["path"]), download=True)
-        assert checkpoint is not None
-        check_family(config["model"], checkpoint.shape)
-        Job.of(config, checkpoint.shape)  # a bad setting is refused before the model loads
-        from foveate.sweep.worker import load_model  # imports torch
-
-        return cls(load_model(config, checkpoint, config["device"]), presets or Presets((), None), checkpoint)
+        self.model: Model = loaded.model
+        self._checkpoint = loaded.checkpoint
+        self._presets = presets
+        self._loaded_as = _how_loaded(presets.config())
+        self._fingerprint = Fingerprint(self.model) if from_checkpoint else None
 
     @overload
     def ask(
@@ -91,30 +99,16 @@ class Vlm:
 
         `settings` are the method's, such as p=0.4. `overrides` are as on the command line, such as "steer=pai".
         """
-        many = isinstance(images, Iterable) and not isinstance(images, str)
-        images = list(images) if many else [images]
-        questions = (
-            list(question)
-            if isinstance(question, Iterable) and not isinstance(question, str)
-            else [question] * len(images)
-        )
-        if not all(isinstance(image, Picture) for image in images):
-            raise InputError("an image must be a path or a PIL image; PIL.Image.fromarray makes one of an array")
-        if not all(isinstance(text, str) for text in questions):
-            raise InputError("a question must be a text")
-        if len(questions) != len(images):
-            raise InputError(f"got {len(questions)} questions for {len(images)} images")
-        job = Job.of(self._presets.with_method(method, overrides, settings), self._shape, method)
-        replies = self._run([(image, text, job) for image, text in zip(images, questions, strict=True)])
-        return replies if many else replies[0]
+        pairs = _paired(images, question)
+        refuse_ineffective(overrides, (*NOT_FOR_QUESTIONS, *ASK_FOR_FILES), "on single questions")
+        run = self._run([method], overrides, settings)
+        cell = Planner(run.settings, self._checkpoint).plan_method(run.cells[0])
+        replies = answer_all(self.model, [Request(*pair, cell) for pair in pairs], run.settings)
+        return replies if _is_list(images) else replies[0]
 
     def caption(self, images: Any, method: str | Method = "baseline", *overrides: str, **settings: Any) -> Any:
         """Describe one image, or each of a list, with the protocol's prompt."""
         return self.ask(images, "", method, "task=caption", *overrides, **settings)
-
-    def compare(self, image: Picture, question: str, configs: Sequence[Config]) -> list[Reply]:
-        """One question under several configs, sharing their work. This is `foveate ask`."""
-        return self._run([(image, question, Job.of(config, self._shape)) for config in configs])
 
     def evaluate(
         self,
@@ -123,39 +117,83 @@ class Vlm:
         *overrides: str,
         store: Path | str | None = None,
     ) -> DataFrame:
-        """Score methods on a benchmark, into the rows of `table.csv`. With a `store`, nothing is generated twice."""
-        if store and not self._checkpoint:
-            raise InputError("a wrapped model may change between calls, so it cannot use a store")
-        checkpoint = self._checkpoint or Checkpoint(Path(), uuid.uuid4().hex, self.model.shape)
+        """Score methods on a benchmark, into the rows of `table.csv`. With a `store`, nothing is generated twice.
+
+        The report's files are written only if "output=", "name=", "pictures=" or "logger=wandb" asks for them.
+        """
+        refuse_ineffective(overrides, ["task"], "on a benchmark, whose samples have their own")
+        given = set(map(key_of, (*self._presets.overrides, *overrides)))
+        uses_store = store is not None or "store" in given
+        if uses_store:
+            self._check_as_loaded()
+        elif "reuse" in given:
+            raise InputError("reuse= has no effect without a store")
         methods = [methods] if isinstance(methods, str | Method) else methods
         with tempfile.TemporaryDirectory() as scratch:
-            configs = [self._presets.with_method(method, (f"dataset={dataset}", *overrides), {}) for method in methods]
-            configs = label([config | {"store": str(store or scratch)} for config in configs], ())
-            sweep = execute.execute_loaded(execute.Run(configs, "foveate.Vlm.evaluate"), self.model, checkpoint)
-        execute.explain(sweep)
-        return table_frame(sweep)
+            place = store if uses_store else scratch
+            run = self._run(methods, (f"dataset={dataset}", *overrides), {}, store=place)
+            writes_files = run.settings.logs_to_wandb or not given.isdisjoint(ASK_FOR_FILES)
+            if run.settings.logs_to_wandb:
+                from foveate.report.wandb_log import check_logger
 
-    @property
-    def _shape(self) -> Shape:
-        return self._checkpoint.shape if self._checkpoint else self.model.shape
+                check_logger(run.settings.logger)
+            with execute(run, Loaded(self.model, self._checkpoint), save=writes_files) as sweep:
+                assert sweep is not None
+                if writes_files:
+                    write_report(sweep, run.settings.output)
+                explain(sweep)
+                return table_frame(sweep)
 
-    def _run(self, work: Sequence[tuple[Picture, str, Job]]) -> list[Reply]:
-        from foveate.engine.driver import Engine, Scene
+    def _run(
+        self,
+        methods: Sequence[str | Method],
+        overrides: Sequence[str],
+        settings: dict[str, Any],
+        store: Path | str | None = None,
+    ) -> Run:
+        refuse_ineffective(overrides, NOT_FROM_PYTHON, "in Python")
+        configs = [self._presets.with_method(method, overrides, settings) for method in methods]
+        for key, value in _how_loaded(configs[0]).items():
+            if value != self._loaded_as[key]:
+                raise InputError(f"{key}={value}: the model is loaded already, so pass this to foveate.load")
+        if store is not None:
+            configs = [config | {"store": str(store)} for config in configs]
+        configs = labelled(configs, ())
+        cells = [
+            CellSpec.of(config, method_object=method if isinstance(method, Method) else None)
+            for config, method in zip(configs, methods, strict=True)
+        ]
+        return Run(run_settings(configs), cells, "foveate.Vlm.evaluate")
 
-        scenes: dict[object, tuple[Picture, list]] = {}
-        for index, (image, text, job) in enumerate(work):
-            jobs = scenes.setdefault(id(image) if isinstance(image, Image) else Path(image), (image, []))[1]
-            jobs.append((index, partial(job.reply, text)))
-        replies: dict[int, Reply] = {}
-        batch_size = work[0][2].config["batch_size"] if work else None
-        engine = Engine(self.model, batch_size or (2 * len(work) if len(work) < 32 else None))  # reserves no more
-        for outcomes in engine.run(Scene(partial(_open, image), jobs) for image, jobs in scenes.values()):
-            for outcome in outcomes:
-                if outcome.error:
-                    raise outcome.error
-                replies[outcome.tag] = outcome.value
-        return [replies[index] for index in range(len(work))]
+    def _check_as_loaded(self) -> None:
+        """A store knows a model by its checkpoint, so only the checkpoint's own answers may enter it."""
+        if self._fingerprint is None:
+            raise InputError("a wrapped model may change between calls, so it cannot use a store")
+        change = self._fingerprint.first_change(self.model)
+        if change:
+            raise InputError(
+                f"{change} changed after foveate.load, so this model cannot use a store: "
+                "leave out store=, or save the model and load that checkpoint"
+            )
 
 
-def _open(image: Picture) -> Image:
-    return to_rgb(image) if isinstance(image, Image) else load_image(ImageFile(Path(image).expanduser()))
+def _how_loaded(config: Config) -> Config:
+    spec = CellSpec.of(config)
+    model = {"name": spec.model.name, "path": spec.model.path, "type": spec.model.type} | spec.model.options
+    return {f"model.{key}": value for key, value in model.items()} | {"dtype": spec.dtype, "device": config["device"]}
+
+
+def _paired(images: Any, question: Any) -> list[tuple[Picture, str]]:
+    pictures = list(images) if _is_list(images) else [images]
+    questions = list(question) if _is_list(question) else [question] * len(pictures)
+    if not all(isinstance(picture, Picture) for picture in pictures):
+        raise InputError("an image must be a path or a PIL image; PIL.Image.fromarray makes one of an array")
+    if not all(isinstance(text, str) for text in questions):
+        raise InputError("a question must be a text")
+    if len(questions) != len(pictures):
+        raise InputError(f"got {len(questions)} questions for {len(pictures)} images")
+    return list(zip(pictures, questions, strict=True))
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)

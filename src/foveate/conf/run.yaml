@@ -13,20 +13,24 @@ limit: null # the first N samples
 subset: null # a seeded draw of N samples, made before `limit`
 seed: 0
 max_new_tokens: null # null is the protocol's limit for the task
-dtype: auto # float32 on CPU, the model's own on GPU
+dtype: auto # float32 on a CPU; on a GPU the protocol's, or else the model's own
 data: null # a folder with local copies of the benchmarks
 
 device: auto # cpu or cuda
 workers: null # null is one for each GPU
 batch_size: null # null is chosen from free memory
+compile: false # compile the decoder with torch.compile
 dry_run: false
 latency: 0 # also time this many samples of each cell, alone and at batch 1
 
 name: run
 store: store
+reuse: exact # any also accepts stored results from other code, versions or devices
 statistics: ${store}/statistics # where `foveate calibrate` writes
 output: outputs/${name}
 pictures: 0 # save this many pictures of where each method looked
+reference: null # the method that the others are compared with; null is the baseline
+paper: null # an experiment's published table
 note: "" # shown with the tables
 grid: {} # an experiment's overrides for all its cells
 cells: [] # and those of each group of cells

@@ -10,4 +10,6 @@ limit: null # the first N samples
 data: null # a folder with local copies of the benchmarks
 name: score
 output: outputs/${name}
+reference: null # the file that the others are compared with
+paper: null
 note: ""

@@ -18,8 +18,8 @@ from foveate.engine.memory import Budget, is_out_of_memory
 from foveate.engine.passes import Call
 from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError, as_failure
+from foveate.host import usable_cores
 from foveate.models.base import Model
-from foveate.models.cpu import usable_cores
 from foveate.models.snapshot import Snapshot
 
 MAX_THREADS = 8

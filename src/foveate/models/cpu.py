@@ -5,7 +5,6 @@ These are the operators that `torch.compile` itself emits on CPU.
 """
 
 import ctypes
-import os
 import platform
 from contextlib import AbstractContextManager
 from typing import TypeGuard
@@ -24,13 +23,6 @@ def free_host_bytes() -> int:
     import psutil  # a GPU host need not have it
 
     return psutil.virtual_memory().available
-
-
-def usable_cores() -> int:
-    """Those that this process may run on: under SLURM, its job's and not the node's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from PIL import Image
 
+from foveate import outputs
 from foveate.benchmarks.base import Sample
 from foveate.errors import InputError
-from foveate.files import replacing
 from foveate.focus import Focus
 from foveate.images import load_image
 from foveate.records import Box
@@ -106,11 +106,11 @@ def references(sample: Sample) -> str:
 def save_pictures(results: list[Result], folder: Path) -> None:
     """As many strips of each method as its `pictures` setting asks for, in place of an earlier report's."""
     for stale in folder.glob("cell[0-9]*_*.png"):
-        stale.unlink(missing_ok=True)
+        outputs.remove(stale)
     for number, (result, name) in enumerate(names(results).items(), 1):
         count = result.config.get("pictures") or 0
         for order, case in enumerate(showcase(result, count * (result.label.method != "baseline")), 1):
             stem = re.sub(r"[^\w.=+]+", "-", f"cell{number}_{name[:60]}_{order}_{case.sample.id[:60]}", flags=re.ASCII)
             if picture := strip(case, result):
-                with replacing(folder / f"{stem}.png") as scratch:
+                with outputs.writing(folder / f"{stem}.png") as scratch:
                     picture.save(scratch, compress_level=3)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foveate.files import replacing
+from foveate import outputs
 from foveate.report import data, markup
 from foveate.report.cases import save_pictures
 from foveate.report.inputs import Sweep
@@ -21,12 +21,12 @@ def write_report(sweep: Sweep, output: Path) -> None:
     """Write the tables, the samples and the page into `output`, print the tables, and log to wandb if asked."""
 
     def save(name: str, text: str) -> None:
-        with replacing(output / name) as scratch:
+        with outputs.writing(output / name) as scratch:
             scratch.write_bytes(text.encode(errors="replace"))
 
     results = summarise(sweep)
     save("table.csv", data.to_csv([data.TABLE_COLUMNS, *data.table_rows(results)]))
-    with replacing(output / "samples.jsonl") as scratch, scratch.open("wb") as file:
+    with outputs.writing(output / "samples.jsonl") as scratch, scratch.open("wb") as file:
         file.writelines(data.to_json(line) + b"\n" for cell in sweep.cells for line in data.sample_lines(cell))
     save("comparisons.csv", data.to_csv([data.COMPARISON_COLUMNS, *data.comparison_rows(results, sweep.name)]))
 
@@ -34,7 +34,7 @@ def write_report(sweep: Sweep, output: Path) -> None:
     if paper := [table for table in tables if table.kind == "paper"]:
         save("paper.csv", data.to_csv(data.layout_rows(paper)))
     else:
-        (output / "paper.csv").unlink(missing_ok=True)  # an earlier sweep's
+        outputs.remove(output / "paper.csv")  # an earlier sweep's
     save("table.md", markup.markdown(tables, sweep.name, sweep.note))
     save("table.tex", markup.latex([table for table in tables if table.kind != "details"], sweep.note))
     print_tables(tables, results, sweep.note)

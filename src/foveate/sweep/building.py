@@ -1,35 +1,55 @@
-"""Objects from configs. Unlike Hydra's `instantiate`, this never reads `${...}` in a resolved text a second time."""
+"""Objects from settings. Unlike Hydra's `instantiate`, this never reads `${...}` in a resolved text a second time."""
 
-import importlib
 import inspect
 from typing import Any
 
 from foveate.errors import InputError, describe
-from foveate.sweep.settings import Config
+from foveate.methods.base import Method, Steering
+from foveate.sweep import sources
+from foveate.sweep.settings import CellSpec, Component
 
 
 def find_class(path: str) -> Any:
-    module, _, name = str(path).rpartition(".")
+    module, _, name = path.rpartition(".")
     try:
-        return getattr(importlib.import_module(module), name)
-    except Exception as error:  # a user's module can fail in any way
+        return getattr(sources.import_module(module), name)
+    except (Exception, SystemExit) as error:  # a user's module can fail in any way
         raise InputError(f"cannot import {path} ({describe(error)})") from error
 
 
-def settings_of(config: Config) -> Config:
-    return {key: _frozen(value) for key, value in config.items() if key not in ("name", "_target_")}
-
-
-def build(config: Config) -> Any:
-    if "_target_" not in config:
-        raise InputError(f"the config of {config['name']} needs a `_target_`: its class")
-    cls, settings = find_class(config["_target_"]), settings_of(config)
+def build(component: Component) -> Any:
+    factory = find_class(component.target)
+    arguments = {key: _frozen(value) for key, value in component.arguments.items()}
     try:
-        inspect.signature(cls).bind(**settings)
+        inspect.signature(factory).bind(**arguments)
     except TypeError as error:
-        raise InputError(f"the settings do not suit {cls.__name__}: {error}") from error
-    return cls(**settings)
+        raise InputError(f"the settings do not suit {factory.__name__}: {error}") from error
+    return factory(**arguments)
+
+
+def build_methods(spec: CellSpec) -> tuple[Method, Steering | None]:
+    """A cell's method, and the steering that `steer=` adds to it."""
+    method = spec.method_object or _build_method(spec.method, "method")
+    if spec.steer is None:
+        return method, None
+    steer = _build_method(spec.steer, "steer")
+    if not isinstance(steer, Steering):
+        raise InputError(f"steer={spec.steer.name} is not a steering method")
+    if isinstance(method, Steering):
+        raise InputError(f"method={spec.method.name} steers already; steer= goes with an image method")
+    return method, steer
+
+
+def _build_method(component: Component, group: str) -> Method:
+    try:
+        method = build(component)
+    except InputError as error:
+        raise InputError(f"{group} {component.name}: {error}") from error
+    if not isinstance(method, Method):
+        raise InputError(f"{component.target} must derive from foveate.Method or foveate.Steering")
+    return method
 
 
 def _frozen(value: Any) -> Any:
+    """Lists become tuples, so that a frozen dataclass can be hashed."""
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

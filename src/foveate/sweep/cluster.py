@@ -1,81 +1,175 @@
 """Shards on several machines, which share nothing but the file system."""
 
+import importlib.util
 import json
+import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
 from foveate.errors import InputError, describe
 from foveate.files import replacing
-from foveate.sweep import identity
+from foveate.sweep.cell import Cell, Failures
 from foveate.sweep.compose import run_hydra
 from foveate.sweep.hardware import gpu_count
-from foveate.sweep.pending import Failures
-from foveate.sweep.plan import Shard
-from foveate.sweep.processes import Seat, work_in_processes, work_on_shard
-from foveate.sweep.settings import Config
+from foveate.sweep.identity import digest
+from foveate.sweep.plan import Planner, Shard
+from foveate.sweep.preflight import check_device
+from foveate.sweep.processes import Assignment, LocalRank, work_in_processes, work_on_assignment, work_on_shard
+from foveate.sweep.settings import Launcher, Run, run_settings
+
+CPUS_PER_GPU = 8  # images are decoded and masked on the host, beside the GPU
+MEMORY_GB_PER_GPU = 64  # a checkpoint passes through host memory
+
+log = logging.getLogger(__name__)
+
+
+class _Preempted(KeyboardInterrupt):
+    """Carries a launcher's own exception past the handlers that keep one sample's failure from ending a run."""
 
 
 def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
 
 
-def work_as_rank(configs: Sequence[Config]) -> Failures | None:
+def work_as_rank(run: Run, planner: Planner) -> Failures | None:
     """Run this process's shard. The last to finish gets everyone's failures, and reports; the others get None."""
-    rank, world, local_rank, local_world = (
-        int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-    )
-    run = identity.digest([configs, os.environ["TORCHELASTIC_RUN_ID"], world])
-    markers = [Path(configs[0]["output"], ".shards", f"{run}-{number}.json") for number in range(world)]
-    markers[rank].unlink(missing_ok=True)
-    failures = work_on_shard(configs, Shard(rank, world), Seat(local_rank, local_world))
-    with replacing(markers[rank]) as scratch:
+    shard = Shard(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    rank = LocalRank(int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"]))
+    folder = run.settings.output / ".shards"
+    name = digest([run.configs, os.environ["TORCHELASTIC_RUN_ID"], shard.of])
+    markers = [folder / f"{name}-{number}.json" for number in range(shard.of)]
+    markers[shard.number].unlink(missing_ok=True)
+    failures = work_on_shard(partial(planner.plan, run.cells, True), planner, shard, rank)
+    with replacing(markers[shard.number]) as scratch:
         scratch.write_text(json.dumps(failures))
-    if not set(markers[rank].parent.iterdir()).issuperset(markers):  # a listing also refreshes an NFS client's view
+    if not set(folder.iterdir()).issuperset(markers):  # a listing also refreshes an NFS client's view
         return None
     try:
-        everyone = [json.loads(marker.read_text()) for marker in markers]
+        failures = _merged(markers)
         for marker in markers:
             marker.unlink()
     except FileNotFoundError:  # another rank finished at the same moment, and took the first marker
         return None
-    return {key: reason for part in everyone for key, reason in part.items()}
+    return failures
 
 
-def work_through_launcher(configs: Sequence[Config], hydra_arguments: Sequence[str]) -> Failures:
+def work_through_launcher(run: Run, cells: Sequence[Cell]) -> Failures:
     """Hand Hydra's launcher a job for each shard, rather than for each cell, so that work stays shared."""
-    jobs = configs[0]["workers"] or 1
-    folder = Path(configs[0]["output"], "jobs", os.urandom(4).hex()).resolve()
+    assert run.settings.launcher is not None
+    jobs = run.settings.workers or 1
+    folder = (run.settings.output / "jobs" / os.urandom(4).hex()).resolve()
+    task = {"assignment": Assignment.of(cells), "jobs": jobs, "cwd": str(Path.cwd()), "path": sys.path}
     with replacing(folder / "cells.json") as scratch:
-        scratch.write_text(json.dumps({"configs": configs, "jobs": jobs, "cwd": str(Path.cwd()), "path": sys.path}))
+        scratch.write_text(json.dumps(task))
     arguments = [
         "-m",
-        *hydra_arguments,
+        *run.launcher_arguments,
+        *default_resources(run.settings.launcher),
         f"+job=range({jobs})",
         f"+jobs_folder='{folder}'",
         f"hydra.sweep.dir='{folder}'",
     ]
     try:
-        run_hydra("run", arguments, _job)
+        with _cancelling_on_interrupt():
+            run_hydra("run", arguments, _job)
     except Exception as error:
-        reason = (str(error).strip().splitlines() or [describe(error)])[0]
+        reason = str(error).strip().partition("\n")[0] or describe(error)
         raise InputError(f"a job failed ({reason}); its log is in {folder}, and finished samples are stored") from error
-    parts = [json.loads((folder / f"failures-{job}.json").read_text()) for job in range(jobs)]
-    return {key: reason for part in parts for key, reason in part.items()}
+    return _merged([folder / f"failures-{job}.json" for job in range(jobs)])
+
+
+def default_resources(launcher: Launcher) -> list[str]:
+    """Unless it is asked for more, SLURM gives a job one core and little memory."""
+    if launcher.name != "submitit_slurm":
+        return []
+    asked = launcher.gpus_per_node or launcher.gpus_per_task or launcher.gres
+    count = str(asked).rpartition(":")[2]  # as in 4, a100:4 or gpu:a100:4
+    gpus = int(count) if count.isdigit() else 1
+    overrides = []
+    if not (launcher.cpus_per_task or launcher.cpus_per_gpu):
+        overrides.append(f"hydra.launcher.cpus_per_task={CPUS_PER_GPU * gpus}")
+    if launcher.mem_gb is None and not (launcher.mem_per_gpu or launcher.mem_per_cpu):
+        overrides.append(f"hydra.launcher.mem_gb={MEMORY_GB_PER_GPU * gpus}")
+    return overrides
+
+
+@contextmanager
+def _cancelling_on_interrupt() -> Iterator[None]:
+    """Hydra's launcher keeps submitit's jobs to itself, so they are noted as it submits them."""
+    if importlib.util.find_spec("submitit") is None:
+        yield
+        return
+    from submitit import Executor
+
+    jobs: list[Any] = []
+    submit = Executor.map_array
+
+    def submit_and_note(*arguments: Any) -> Any:
+        submitted = submit(*arguments)
+        jobs.extend(submitted)
+        return submitted
+
+    Executor.map_array = submit_and_note  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    except KeyboardInterrupt:
+        for job in jobs:
+            job.cancel(check=False)
+        log.warning("cancelled the jobs %s", ", ".join(job.job_id for job in jobs))
+        raise
+    finally:
+        Executor.map_array = submit  # type: ignore[method-assign]
+
+
+@contextmanager
+def _letting_the_launcher_interrupt() -> Iterator[None]:
+    """At a timeout or a preemption, submitit's signal handler raises in whatever code happens to be running."""
+    handler = signal.getsignal(signal.SIGUSR2)
+
+    def interrupt(*arguments: Any) -> None:
+        assert callable(handler)
+        try:
+            handler(*arguments)
+        except (Exception, SystemExit) as error:
+            raise _Preempted(error) from error
+
+    if callable(handler):
+        signal.signal(signal.SIGUSR2, interrupt)
+    try:
+        yield
+    except _Preempted as preempted:
+        raise preempted.args[0] from None
 
 
 def _job(config: DictConfig) -> None:
     folder = Path(config.jobs_folder)
-    run = json.loads((folder / "cells.json").read_text())
-    os.chdir(run["cwd"])
-    sys.path.extend(run["path"])
-    configs, shard = run["configs"], Shard(config.job, run["jobs"])
-    if configs[0]["device"] == "cuda" and gpu_count() > 1:
-        failures = work_in_processes(configs, shard, gpu_count(), lambda samples: None)
-    else:
-        failures = work_on_shard(configs, shard, Seat(0, 1 if configs[0]["device"] == "cuda" else run["jobs"]))
+    task = json.loads((folder / "cells.json").read_text())
+    os.chdir(task["cwd"])
+    sys.path.extend(task["path"])
+    assignment, shard = Assignment(*task["assignment"]), Shard(config.job, task["jobs"])
+    device = run_settings(assignment.configs).device
+    check_device(device)
+    with _letting_the_launcher_interrupt():
+        if device == "cpu":
+            failures = work_on_assignment(assignment, shard, LocalRank(0, shard.of))
+        elif gpu_count() == 1:
+            failures = work_on_assignment(assignment, shard, LocalRank())
+        else:
+            failures = work_in_processes(assignment, shard, gpu_count(), lambda samples: None)
     with replacing(folder / f"failures-{config.job}.json") as scratch:
         scratch.write_text(json.dumps(failures))
+
+
+def _merged(files: Sequence[Path]) -> Failures:
+    failures: Failures = {}
+    for file in files:
+        failures |= json.loads(file.read_text())
+    return failures

@@ -1,4 +1,4 @@
-"""Overrides to cells, each a plain resolved config. Hydra parses the overrides and composes the presets."""
+"""Overrides to one resolved config per cell. Hydra parses the overrides and composes the presets."""
 
 import copy
 import functools
@@ -20,16 +20,18 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from foveate.config import flatten
+from foveate.config import Config, flatten
 from foveate.errors import InputError
-from foveate.sweep.labels import label
+from foveate.sweep.hardware import default_device
+from foveate.sweep.labels import labelled
 from foveate.sweep.overrides import normalise
-from foveate.sweep.settings import Config, settle
+from foveate.sweep.settings import Launcher
 
 CONF = Path(__file__).parents[1] / "conf"
 GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
 INTERNAL = ("name", "_target_", "launcher", "grid", "cells")
 MAX_CELLS = 10_000
+RESOLUTION = ("protocol.max_pixels", "protocol.snap")  # only for models that take an image at its own size
 
 
 def compose(command: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
@@ -45,7 +47,7 @@ def compose(command: str, overrides: Sequence[str], config_dir: Path | None = No
             if key not in composer.used and (key in given or key.partition(".")[0] not in given):
                 raise InputError(message)
     distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
-    return label(settle(list(distinct.values())), composer.used)
+    return labelled([_with_hardware(cell) for cell in distinct.values()], composer.used)
 
 
 def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
@@ -72,7 +74,8 @@ class _Composer:
 
     def axis(self, text: str) -> tuple[str, list[str]]:
         """An override's key, and the override once for each of its values."""
-        override = self._parse(text := normalise(text))
+        text = normalise(text)
+        override = self._parse(text)
         if not override.is_sweep_override():
             return override.get_key_element().lstrip("+~"), [text]
         if not override.is_discrete_sweep():
@@ -92,30 +95,26 @@ class _Composer:
         return [dict(self.axis(f"{key}={value}") for key, value in (grid | line).items()) for line in lines]
 
     def cell(self, command: str, overrides: Sequence[str]) -> Config:
+        """One cell's config. A setting that this cell lacks is left out, and noted in `unknown`."""
         parsed = [self._parse(text) for text in overrides if not re.fullmatch("method@steer=(null|none)", text)]
         for override in parsed:
             if _is_group(override) and not isinstance(override.value(), str):
                 raise InputError(f"{override.input_line}: expected the name of a {override.key_or_group}")
-        preset, defaults = self._presets(command, tuple(sorted(str(o.input_line) for o in parsed if not _is_value(o))))
-        self.used.update(o.key_or_group for o in parsed if not _is_value(o))
-        config, keys = copy.deepcopy(preset), []
-        for override in filter(_is_value, parsed):
-            parent, _, name = (key := override.key_or_group).rpartition(".")
-            node = OmegaConf.select(config, parent)
-            known = [str(name) for name in node] if isinstance(node, DictConfig) else []
-            if name in known:
-                inner = OmegaConf.select(config, key)
-                if isinstance(inner, DictConfig) and not isinstance(override.value(), dict):
-                    raise InputError(f"{key} is a group of settings: set one of {', '.join(map(str, inner))} in it")
-                OmegaConf.update(config, key, override.value())
-                keys.append(key)
-            else:
-                owner = f"{parent}={node.name}" if "name" in known and parent else parent or f"`foveate {command}`"
-                options = ", ".join(name for name in known if name not in INTERNAL) or "none"
-                self.unknown[key] = f"unknown option {key}; {owner} has {options}"
-        self.used.update(keys)
+        structural = sorted(str(override.input_line) for override in parsed if not _is_value(override))
+        preset, defaults = self._presets(command, tuple(structural))
+        config, applied = copy.deepcopy(preset), set()
+        for override in parsed:
+            key = override.key_or_group
+            obstacle = _why_ineffective(override, config)
+            if obstacle:
+                self.unknown[key] = obstacle
+                continue
+            self.used.add(key)
+            if _is_value(override):
+                _set(config, key, override.value())
+                applied.add(key)
         cell = _plain(config)
-        changed = [key for key, value in flatten(cell).items() if key in keys and value != defaults.get(key)]
+        changed = [key for key, value in flatten(cell).items() if key in applied and value != defaults.get(key)]
         return {"steer": None} | cell | {"changed": changed, "grid": None, "cells": None}
 
     def _compose(self, command: str, overrides: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
@@ -128,10 +127,64 @@ class _Composer:
             group = group.rpartition("@")[2]
             if choice and group in (*GROUPS, "steer") and group in config and "name" not in config[group]:
                 config[group].name = choice
-        launcher = OmegaConf.to_container(framework.launcher)
-        config.launcher = None if framework.runtime.choices["hydra/launcher"] == "basic" else _resources(launcher)
+        launcher = framework.runtime.choices["hydra/launcher"]
+        config.launcher = None if launcher == "basic" else _resources(framework.launcher) | {"name": launcher}
         OmegaConf.set_struct(config, True)
         return config, flatten(_plain(config))
+
+
+def _why_ineffective(override: Override, config: DictConfig) -> str | None:
+    """Why an override could change nothing in this cell, if that is so."""
+    key = override.key_or_group
+    parent, _, name = key.rpartition(".")
+    if parent == "model.authors":
+        protocol = OmegaConf.to_container(config.protocol)
+        read = re.findall(r"model\.authors\.(\w+)", str(protocol))
+        if name not in read:
+            return f"{key} has no effect: protocol={config.protocol.name} reads {', '.join(read) or 'none of these'}"
+    if key in RESOLUTION and override.value() and "model" in config and not _takes_any_size(config.model):
+        return f"{key} has no effect on {config.model.name}, which resizes every image in its own way"
+    if not _is_value(override):
+        return None
+    node = OmegaConf.select(config, parent)
+    known = [str(name) for name in node] if isinstance(node, DictConfig) else []
+    if name in known:
+        return None
+    if not parent:
+        owner = "this command"
+    elif "name" in known:
+        owner = f"{parent}={node.name}"
+    else:
+        owner = parent
+    options = ", ".join(name for name in known if name not in INTERNAL) or "none"
+    return f"unknown option {key}; {owner} has {options}"
+
+
+def _takes_any_size(model: DictConfig) -> bool:
+    return str(model.type).startswith("qwen") or bool(model.get("family"))
+
+
+def _set(config: DictConfig, key: str, value: Any) -> None:
+    present = OmegaConf.select(config, key)
+    if isinstance(present, DictConfig) and not isinstance(value, dict):
+        raise InputError(f"{key} is a group of settings: set one of {', '.join(map(str, present))} in it")
+    OmegaConf.update(config, key, value)
+
+
+def _with_hardware(config: Config) -> Config:
+    """Decide `device=auto` and `dtype=auto`. A launcher's jobs get a GPU if they ask for one."""
+    if "device" not in config:  # `foveate score` runs no model
+        return config
+    device, dtype = config["device"], config["dtype"]
+    if device == "auto" and config["launcher"]:
+        device = "cuda" if Launcher.parse(config["launcher"]).asks_for_gpus else "cpu"
+    elif device == "auto":
+        device = default_device()
+    if dtype == "auto" and device == "cuda":
+        dtype = config["protocol"].get("gpu_dtype") or config["model"]["gpu_dtype"]
+    elif dtype == "auto":
+        dtype = "float32"
+    return config | {"device": device, "dtype": dtype}
 
 
 def _is_group(override: Override) -> bool:
@@ -143,9 +196,9 @@ def _is_value(override: Override) -> bool:
     return override.type is OverrideType.CHANGE and not structural
 
 
-def _resources(launcher: Any) -> dict[str, Any]:
-    """The launcher's settings that decide how work is split."""
-    return {key: launcher.get(key) for key in ("gpus_per_node", "gres", "gpus_per_task", "nodes", "tasks_per_node")}
+def _resources(launcher: DictConfig) -> Config:
+    settings: Any = OmegaConf.to_container(launcher)
+    return {key: settings.get(key) for key in Launcher.model_fields}
 
 
 def _plain(node: Any) -> Any:
@@ -175,8 +228,8 @@ def _one_line_errors() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).partition("/")
         known = error.options or sorted(path.stem for path in (CONF / group).glob("*.yaml"))
-        hint = "; a hub id or folder goes in model.path=" * (group == "model")
+        hint = "; a hub id or folder goes in model.path=" if group == "model" else ""
         raise InputError(f"unknown {group} {name!r}; there are {', '.join(known)}{hint}") from error
     except (HydraException, OmegaConfBaseException) as error:
-        where = getattr(error, "full_key", None)
-        raise InputError(f"{where}: " * bool(where) + str(error).strip().splitlines()[0]) from error
+        key, reason = getattr(error, "full_key", None), str(error).strip().splitlines()[0]
+        raise InputError(f"{key}: {reason}" if key else reason) from error

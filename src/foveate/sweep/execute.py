@@ -1,171 +1,194 @@
-"""A sweep from start to end: plan, generate what is missing, score."""
+"""A sweep from start to end: plan, generate what is missing, score.
 
-import json
+`execute` and `score` are context managers. Inside the block the output folder is theirs alone, to write a report into.
+"""
+
 import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
-from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
-from foveate.config import flatten
+from foveate.benchmarks.base import some
+from foveate.config import Config
 from foveate.errors import InputError
-from foveate.files import replacing
 from foveate.models.checkpoint import Checkpoint
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.sweep import cluster
+from foveate.sweep.cell import Cell, Failures, missing_work
 from foveate.sweep.collect import collect, collect_files
-from foveate.sweep.hardware import gpu_count
-from foveate.sweep.pending import Failures, pending, untimed
-from foveate.sweep.plan import Cell, Planner, Shard
-from foveate.sweep.processes import Seat, progress_bar, work_here, work_in_processes
-from foveate.sweep.settings import Config
+from foveate.sweep.plan import WHOLE, Planner
+from foveate.sweep.preflight import check_device, preflight
+from foveate.sweep.processes import Assignment, LocalRank, local_workers, progress_bar, work_here, work_in_processes
+from foveate.sweep.reuse import name_cells, reuse_remark, why_regenerated
+from foveate.sweep.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
+from foveate.sweep.settings import Run, ScoringSpec, run_settings
 from foveate.sweep.store import Store
 
 if TYPE_CHECKING:
     from foveate.models.base import Model
 
-LIBRARIES = ("foveate", "torch", "transformers", "numpy", "pillow", "nltk")
 MAX_REASONS = 10
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Run:
-    """What was asked for. It is saved as `run.json`, from which `foveate report` starts."""
+class Loaded(NamedTuple):
+    """A model that the caller holds."""
 
-    configs: list[Config]
-    command: str
-    hydra_arguments: list[str] = field(default_factory=list)  # those that a launcher needs
-
-    @property
-    def settings(self) -> Config:
-        """Any cell's config holds the settings of the whole run."""
-        return self.configs[0]
-
-    @property
-    def output(self) -> Path:
-        return Path(self.settings["output"])
-
-
-def execute(run: Run) -> Sweep | None:
-    """Returns None on the torchrun ranks that are not the last to finish."""
-    failures: Failures | None = {}
-    if cluster.under_torchrun() and (failures := cluster.work_as_rank(run.configs)) is None:
-        return None
-    cells = _announced(Planner(download=True).plan(run.configs))
-    store = Store(Path(run.settings["store"]))
-    saved = {"keys": [cell.key for cell in cells], "errors": [cell.error for cell in cells]}
-    _save(run, saved | {"failures": {}})
-    if not cluster.under_torchrun():
-        failures = _generate(run, cells, store)
-    if failures:
-        _save(run, saved | {"failures": failures})
-    return _sweep(run, collect(cells, store, failures or {}))
-
-
-def execute_loaded(run: Run, model: "Model", checkpoint: Checkpoint) -> Sweep:
-    """The same on a model that the caller holds, writing nothing but the store."""
-    cells = _announced(Planner(download=True, checkpoint=checkpoint).plan(run.configs))
-    store = Store(Path(run.settings["store"]))
-    todo = pending(cells, store)
-    with progress_bar(len(todo)) as bar:
-        failures = work_here(todo, untimed(cells, store), bar.update, Seat(), model)
-    return _sweep(run, collect(cells, store, failures))
-
-
-def _announced(cells: list[Cell]) -> list[Cell]:
-    """Say at once which cells cannot run. If that is all of them, stop."""
-    problems = list(dict.fromkeys(cell.error for cell in cells if cell.error))
-    if all(cell.error for cell in cells):
-        raise InputError("; ".join(problems))
-    for problem in problems:
-        names = [" ".join(filter(None, cell.label)) for cell in cells if cell.error == problem]
-        log.error("%s, so %s will not run", problem, names[0] if len(names) == 1 else f"{len(names)} cells")
-    return cells
-
-
-def _generate(run: Run, cells: Sequence[Cell], store: Store) -> Failures:
-    settings = run.settings
-    todo, to_time = pending(cells, store), untimed(cells, store)
-    if not todo and not to_time:
-        return {}
-    if settings["launcher"]:
-        return cluster.work_through_launcher(run.configs, run.hydra_arguments)
-    workers = settings["workers"] or (gpu_count() if settings["device"] == "cuda" else 1)
-    with progress_bar(len(todo)) as bar:
-        if workers <= 1:
-            return work_here(todo, to_time, bar.update, Seat())
-        return work_in_processes(run.configs, Shard(), workers, bar.update)
-
-
-def score(run: Run) -> Sweep:
-    cells = collect_files(run.configs)
-    _save(run, {})
-    return _sweep(run, cells)
+    model: "Model"
+    checkpoint: Checkpoint
 
 
 @contextmanager
-def restored(asked: Run, overridden: Sequence[str]) -> Iterator[Sweep]:
-    """A saved run, scored again from what the store holds now. Its relative paths hold for as long as the block."""
-    try:
-        saved = json.loads((asked.output / "run.json").read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{asked.output} holds no run.json: set output= to the folder of a run") from error
-    changes = {key: asked.settings[key] for key in ("logger", "pictures") if key == "logger" or key in overridden}
-    changes |= {"store": str(Path(asked.settings["store"]).resolve())} if "store" in overridden else {}
-    run = Run([config | changes for config in saved["configs"]], saved["command"])
-    for key in set(overridden) - {"output", "store"}:
-        if not _values(asked.configs, key) <= _values(run.configs, key):
-            raise InputError(f"the run in {asked.output} had another {key}: use `foveate run`, which reuses the store")
-    with chdir(saved["folder"] if Path(saved["folder"]).is_dir() else "."):
-        sys.path.extend(saved["python_path"])
-        if "keys" in saved:
-            planned = Planner(download=True).replan(run.configs, saved["keys"], saved["errors"])
-            cells = collect(planned, Store(Path(run.settings["store"])), saved["failures"])
-        else:
-            cells = collect_files(run.configs)
-        yield _sweep(run, cells, saved["versions"])
+def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterator[Sweep | None]:
+    """Gives None on the torchrun ranks that do not finish last. Without `save`, only the store is written to."""
+    output = run.settings.output
+    planner = Planner(run.settings, loaded.checkpoint if loaded else None)
+    if save:
+        check_output(output)
+    if cluster.under_torchrun() and not loaded:
+        check_device(run.settings.device)
+        failures = cluster.work_as_rank(run, planner)
+        if failures is None:
+            yield None
+            return
+        cells = planner.plan(run.cells, download=True)
+        _announce_errors(cells)
+    else:
+        cells = plan_checked(run, planner, needs_loading=not loaded)
+        if save:
+            with holding(output):
+                save_run(_saved(run, cells, planner.store, {}), output)  # so that a report can be made meanwhile
+        failures = _generate(run, cells, planner, loaded)
+
+    saved = _saved(run, cells, planner.store, failures)
+    sweep = make_sweep(saved, collect(cells, planner.store, failures))
+    saved.versions = sweep.versions
+    if not save:
+        yield sweep
+        return
+    with holding(output):
+        save_run(saved, output)
+        yield sweep
 
 
-def _values(configs: Sequence[Config], key: str) -> set[str]:
-    """What a setting, or a group's choice, is in these cells."""
-    return {repr(flat.get(f"{key}.name", flat.get(key))) for flat in map(flatten, configs)}
+@contextmanager
+def score(configs: Sequence[Config], command: str) -> Iterator[Sweep]:
+    output = run_settings(configs).output
+    check_output(output)
+    cells = collect_files([ScoringSpec.of(config) for config in configs])
+    saved = SavedRun(id=run_id(configs, [cell.identity for cell in cells]), command=command, configs=list(configs))
+    with holding(output):
+        save_run(saved, output)
+        yield make_sweep(saved, cells)
+
+
+def plan_checked(run: Run, planner: Planner, needs_loading: bool = True) -> list[Cell]:
+    """Plan a run. Whatever can be seen to fail does so before anything is downloaded."""
+    surveyed = planner.plan(run.cells, download=False)
+    waiting = [cell for cell in surveyed if cell.downloads and not cell.error]
+    unfinished = [*missing_work(surveyed, planner.store).cells, *waiting]
+    if unfinished and needs_loading:
+        print(*_check_hardware(run, unfinished), sep="\n", file=sys.stderr)
+    _stop_if_all_fail(surveyed)
+    cells = [cell if cell.error else planner.plan([cell.spec], download=True)[0] for cell in surveyed]
+    _announce_errors(cells)
+    return cells
+
+
+def load_checked(run: Run) -> tuple[Loaded, list[Cell]]:
+    """Load the model that a run's cells share, for single questions. Bad settings are refused before that."""
+    planner = Planner(run.settings)
+    surveyed = [planner.plan_method(spec, download=False) for spec in run.cells]
+    lines = _check_hardware(run, surveyed)
+    _stop_if_all_fail(surveyed)
+    if any(cell.downloads for cell in surveyed):
+        print(*lines, sep="\n", file=sys.stderr)
+    cells = [planner.plan_method(spec) for spec in run.cells]
+    from foveate.sweep.worker import load_model  # imports torch
+
+    assert cells[0].checkpoint is not None
+    return Loaded(load_model(cells[0], run.settings.device), cells[0].checkpoint), cells
+
+
+def make_sweep(saved: SavedRun, cells: list[ScoredCell]) -> Sweep:
+    settings = run_settings(saved.configs)
+    note = " ".join(filter(None, [ScoringSpec.of(saved.configs[0]).note, saved.remark]))
+    versions = saved.versions | _origin(cells)
+    return Sweep(settings.name, saved.command, cells, note, versions, settings.reference, settings.paper)
 
 
 def explain(sweep: Sweep) -> bool:
     """Say why cells are incomplete, each reason once. Returns whether all are complete."""
-    reasons: dict[str, dict[str, None]] = defaultdict(dict)
+    ids_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in sweep.cells:
         for sample, reason in cell.failures:
-            reasons[reason][sample.id] = None
+            ids_by_reason[reason][sample.id] = None
         if cell.error:
-            reasons.setdefault(cell.error, {})
-    for reason, ids in list(reasons.items())[:MAX_REASONS]:
-        named = ", ".join(list(ids)[:MAX_REASONS]) + (f" and {len(ids) - MAX_REASONS} more" * (len(ids) > MAX_REASONS))
-        log.error("%s%s", reason, f" (id {named})" if ids else "")
-    if len(reasons) > MAX_REASONS:
-        log.error("%d more failures are listed in samples.jsonl", len(reasons) - MAX_REASONS)
+            ids_by_reason.setdefault(cell.error, {})
+    for reason, ids in list(ids_by_reason.items())[:MAX_REASONS]:
+        log.error("%s", f"{reason} (id {some(ids, MAX_REASONS)})" if ids else reason)
+    if len(ids_by_reason) > MAX_REASONS:
+        log.error("%d more failures are listed in samples.jsonl", len(ids_by_reason) - MAX_REASONS)
     return all(cell.complete for cell in sweep.cells)
 
 
-def _save(run: Run, state: dict[str, Any]) -> None:
-    place = {"folder": str(Path.cwd()), "python_path": sys.path}
-    contents = {"command": run.command, "versions": _versions(), **place, **state, "configs": run.configs}
-    try:
-        with replacing(run.output / "run.json") as scratch:
-            scratch.write_text(json.dumps(contents))
-    except OSError as error:
-        raise InputError(f"cannot write to output={run.output}: {error.strerror}") from error
+def _check_hardware(run: Run, cells: Sequence[Cell]) -> list[str]:
+    """Fail the cells whose model does not fit. Returns what to tell the user of the device and the downloads."""
+    if not run.settings.launcher:
+        check_device(run.settings.device)
+    checked = preflight(run.settings, cells)
+    for cell, reason in checked.too_large.items():
+        cell.error = reason
+    return checked.lines
 
 
-def _versions() -> dict[str, str]:
-    return {"python": sys.version.split()[0]} | {name: version(name) for name in LIBRARIES}
+def _stop_if_all_fail(cells: Sequence[Cell]) -> None:
+    if all(cell.error for cell in cells):
+        raise InputError("; ".join(dict.fromkeys(str(cell.error) for cell in cells)))
 
 
-def _sweep(run: Run, cells: list[ScoredCell], versions: dict[str, str] | None = None) -> Sweep:
-    return Sweep(run.settings["name"], run.command, cells, run.settings["note"], versions or _versions())
+def _announce_errors(cells: Sequence[Cell]) -> None:
+    _stop_if_all_fail(cells)
+    for problem in dict.fromkeys(cell.error for cell in cells if cell.error):
+        log.error("%s, so %s will not run", problem, name_cells([cell for cell in cells if cell.error == problem]))
+
+
+def _generate(run: Run, cells: Sequence[Cell], planner: Planner, loaded: Loaded | None) -> Failures:
+    settings, work = run.settings, missing_work(cells, planner.store)
+    if not work.cells:
+        return {}
+    for line in why_regenerated(work, planner):
+        log.warning("%s", line)
+    if loaded:
+        return work_here(work, settings, LocalRank(), model=loaded.model)
+    if settings.launcher:
+        return cluster.work_through_launcher(run, cells)
+    if local_workers(settings) == 1:
+        return work_here(work, settings, LocalRank())
+    with progress_bar(len(work.todo)) as bar:
+        return work_in_processes(Assignment.of(cells), WHOLE, local_workers(settings), bar.update)
+
+
+def _saved(run: Run, cells: Sequence[Cell], store: Store, failures: Failures) -> SavedRun:
+    samples = {id(cell.items): cell.items for cell in cells}.values()  # cells on one dataset share their list
+    contents = [[(item.key, item.sample.answers) for item in items] for items in samples]
+    return SavedRun(
+        id=run_id(run.configs, [[cell.key for cell in cells], contents]),
+        command=run.command,
+        remark=reuse_remark(cells, store),
+        cells=[SavedCell.of(cell, store) for cell in cells],
+        failures=failures,
+        configs=run.configs,
+    )
+
+
+def _origin(cells: Sequence[ScoredCell]) -> dict[str, str]:
+    """The versions and hardware that made the answers, which need not be those of this process."""
+    values: dict[str, dict[str, None]] = defaultdict(dict)
+    for cell in cells:
+        for name, found in (cell.versions | {"hardware": cell.hardware}).items():
+            values[name] |= dict.fromkeys(found)
+    return {name: " and ".join(found) for name, found in values.items() if found}

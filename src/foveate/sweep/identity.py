@@ -1,116 +1,277 @@
-"""The store's keys. They cover everything that can change an output, and nothing else."""
+"""The store's keys. One rule: whatever can change an answer belongs to its key.
 
-import ast
+A cell's key covers its settings, the data files that they name, its code, the libraries' versions and the kind of
+device. A sample's key covers the image's bytes, the prompt, the token limit and the seed.
+"""
+
 import dataclasses
-import hashlib
+import functools
 import json
+import logging
+import re
 import sys
 import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from foveate.config import Config
+from foveate.errors import InputError, is_installed
 from foveate.methods.base import Method
-from foveate.methods.protocol import Protocol, Wording
-from foveate.sweep.building import find_class, settings_of
-from foveate.sweep.settings import Config
+from foveate.methods.protocol import Wording
+from foveate.sweep import data_files, sources
+from foveate.sweep.building import find_class
+from foveate.sweep.settings import CellSpec, Component, ModelSpec
+from foveate.sweep.sources import Source
 
-# Raise this with any change to the modules below, the engine or the images that can change an output.
-NUMERICS = 1
-VERSIONED = {
-    *(f"foveate.models.{name}" for name in ["base", "janus", "llava", "qwen", "smolvlm"]),
-    *(f"foveate.methods.{name}" for name in ["adaiat", "base", "baseline", "carve", "controls", "hgai", "iat", "pai"]),
-    *("foveate.methods.tool_crops", "foveate.methods.vicrop", "foveate.analysis.probes", "foveate.engine.passes"),
-}
+GENERATION = "foveate.sweep.generation"  # imports all the code that every answer passes through
+LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "numpy", "pillow", "scipy", "opencv-python-headless")
+OPTIONAL_LIBRARIES = {"ultralytics": "ultralytics-opencv-headless", "nltk": "nltk", "peft": "peft"}  # by import name
 
-
-def describe_cell(
-    config: Config, revision: str, protocol: Protocol, method: Method, steer: Method | None, imported_at: float
-) -> Config:
-    """What all of a cell's outputs depend on. The dataset is not among it: a sample is known by its content."""
-    decoding = protocol.decoding
-    family = config["model"].get("family")
-    return {
-        "numerics": NUMERICS,
-        "checkpoint": revision,
-        "family": family and [family, source_digest(find_class(family), imported_at)],
-        "dtype": config["dtype"],
-        "style": dataclasses.asdict(protocol.style),
-        "repetition_penalty": decoding.repetition_penalty,
-        # CPUs and GPUs draw different random numbers from one seed.
-        "sampling": [decoding.temperature, decoding.top_p, config["device"]] if decoding.temperature else None,
-        "method": _describe_method(config["method"], method, imported_at),
-        "steer": steer and _describe_method(config["steer"], steer, imported_at),
-    }
+log = logging.getLogger(__name__)
 
 
-def _describe_method(config: Config, method: Method, imported_at: float) -> Config:
-    settings = {key: getattr(method, key, value) for key, value in settings_of(config).items()}  # as normalised
-    return {
-        "class": config["_target_"],
-        "source": source_digest(type(method), imported_at),
-        **method.identity(settings),
-    }
+@dataclass(frozen=True)
+class Identity:
+    """All that a cell's answers depend on. The dataset is not among it, since a sample is known by its content."""
+
+    settings: Config  # by dotted key
+    files: dict[str, str] = field(default_factory=dict)  # a hash for each setting that names a file or folder
+    code: dict[str, str] = field(default_factory=dict)  # a hash for each module
+    versions: dict[str, str] = field(default_factory=dict)
+    device: str | None = None
+
+    @property
+    def key(self) -> str:
+        return digest(dataclasses.asdict(self))
+
+    def differences(self, earlier: "Identity") -> list[str]:
+        """What has changed since an earlier identity, in words."""
+        if not earlier.code:
+            return ["foveate 0.1.0 did not record the code and versions behind its results"]
+        found = [f"{key} changed" for key in _unequal(earlier.settings, self.settings)]
+        found += [f"the file that {key} names changed" for key in _unequal(earlier.files, self.files)]
+        if earlier.device != self.device:
+            found.append(f"the device is now {self.device}, not {earlier.device}")
+        for name in _unequal(earlier.versions, self.versions):
+            found.append(
+                f"{name} is now {self.versions.get(name, 'unused')}, not {earlier.versions.get(name, 'unused')}"
+            )
+        return found + [f"the code of {module} changed" for module in _unequal(earlier.code, self.code)]
+
+
+@dataclass
+class Provenance:
+    """A cell's identity, and where on disk it was read from."""
+
+    identity: Identity
+    defaults: Config  # of the settings, since results from other code may lack some
+    sources: list[Source]
+    files: dict[Path, str]
+
+    def __post_init__(self) -> None:
+        self._not_yet_imported = [source for source in self.sources if not source.is_loaded]
+
+    def asks_the_same(self, other: Identity) -> bool:
+        """Whether another identity differs from this one in code, versions and device at most."""
+        own = self.identity
+        same_settings = self.defaults | other.settings == self.defaults | own.settings
+        return same_settings and own.files | other.files == own.files
+
+    def check_unchanged(self) -> None:
+        """Raise InputError if what has run may not be what the key describes. Imported code no longer changes."""
+        imported = [source for source in self._not_yet_imported if source.is_loaded]
+        edited = [source.path for source in imported if not source.is_unchanged()]
+        edited += [path for path, content in self.files.items() if data_files.content_digest(path) != content]
+        if edited:
+            raise InputError(f"{edited[0]} changed after the run started: run again")
+        self._not_yet_imported = [source for source in self._not_yet_imported if source not in imported]
+
+    def reads(self) -> set[data_files.Read]:
+        return data_files.reads_of(source.path for source in self.sources)
+
+
+class Tracer:
+    """Finds the provenance of cells, reading the code that they share once."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._code = functools.cache(_code)
+
+    def trace(self, spec: CellSpec, revision: str, method: Method, steer: Method | None) -> Provenance:
+        protocol = spec.protocol
+        settings: Config = {"checkpoint": revision, "dtype": spec.dtype} | _prefixed("model", spec.model.options)
+        defaults = _prefixed("model", {key: ModelSpec.model_fields[key].default for key in spec.model.options})
+        for group, part in (("protocol", protocol.style), ("decoding", protocol.decoding)):
+            settings |= _prefixed(group, dataclasses.asdict(part))
+            defaults |= _prefixed(group, _defaults(part))
+        if protocol.decoding.temperature:
+            settings["sampled_on"] = self._device  # CPUs and GPUs draw different numbers from one seed
+
+        roots = {GENERATION}
+        if spec.model.family:
+            roots |= _modules_of(spec.model.family, find_class(spec.model.family))
+        named: dict[str, list[Path]] = {}
+        for group, component, built in (("method", spec.method, method), ("steer", spec.steer, steer)):
+            if component is None or built is None:
+                continue
+            deciding = _prefixed(group, built.identity(_arguments(component, built)))
+            settings |= {group: component.target} | deciding
+            defaults |= _prefixed(group, _defaults(built))
+            roots |= _modules_of(component.target, type(built)) | _modules_named_in(component.arguments)
+            named |= _files_named_in(_prefixed(group, _defaults(built)) | deciding, type(built))
+
+        found, code, versions = self._code(frozenset(roots))
+        if spec.method_object and not _is_as_imported(type(spec.method_object)):
+            code = code | {spec.method.target: _unknown()}
+        contents = {path: data_files.content_digest(path) for paths in named.values() for path in paths}
+        files = {key: " ".join(dict.fromkeys(contents[path] for path in paths)) for key, paths in named.items()}
+        identity = Identity(plain(settings), files, code, versions, self._device)
+        return Provenance(identity, plain(defaults), found, contents)
+
+
+def sample_key(image_digest: str, wording: Wording, seed: int | str) -> str:
+    parts = [image_digest, wording.text, wording.question, wording.max_new_tokens, seed]
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
 
 
 def digest(value: Any) -> str:
     """Equal for equal JSON, where 6 equals 6.0."""
-    plain = json.loads(json.dumps(value, default=repr), parse_float=lambda text: _number(float(text)))
-    return xxhash.xxh3_128_hexdigest(json.dumps(plain, sort_keys=True).encode())
+    return xxhash.xxh3_128_hexdigest(json.dumps(plain(value), sort_keys=True).encode())
 
 
-def _number(value: float) -> float:
+def plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=_as_json), parse_float=_whole_if_possible)
+
+
+def _as_json(value: Any) -> Any:
+    """Settings given from Python can be anything. A repr will not do, since it may leave out values."""
+    if hasattr(value, "tolist"):  # an array or a tensor
+        return value.tolist() if value.ndim == 0 else digest([str(value.dtype), value.tolist()])
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    return _unknown()
+
+
+def _whole_if_possible(text: str) -> float:
+    value = float(text)
     return int(value) if value.is_integer() else value
 
 
-def sample_key(image_digest: str, wording: Wording, seed: int) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps([image_digest, *wording, seed]).encode())
+def _unknown() -> str:
+    """Stands for something that cannot be hashed. It is never the same twice, so nothing is reused."""
+    return f"unknown-{uuid.uuid4().hex}"
 
 
-def sample_seed(seed: int, sample_id: str) -> int:
-    return xxhash.xxh3_64_intdigest(f"{seed}/{sample_id}".encode()) >> 1
+def _code(roots: frozenset[str]) -> tuple[list[Source], dict[str, str], dict[str, str]]:
+    """The sources behind some modules, each one's hash, and the versions of the libraries that they use."""
+    found = sources.reachable(roots)
+    code = {root: _unknown() for root in roots if sources.find_file(root) is None}  # typed into a notebook
+    for source in found:
+        if not source.is_builtin:
+            data_files.watch_reads(source.path)
+        if sources.is_running(source):
+            code[source.module] = source.digest
+        else:
+            code[source.module] = _unknown()
+            log.warning("%s was saved after Python started, so this run's results will not be reused", source.path)
+    return found, code, _versions(found)
 
 
-def source_digest(cls: type, imported_at: float) -> str | None:
-    """A hash of the code behind a class that NUMERICS does not cover: its files, and the neighbours they import.
+def _versions(found: Sequence[Source]) -> dict[str, str]:
+    names = set(LIBRARIES)
+    for source in found:
+        for package in {name.partition(".")[0] for name in source.imports} - {"foveate", *LIBRARIES}:
+            if package in OPTIONAL_LIBRARIES:
+                names.add(OPTIONAL_LIBRARIES[package])
+            elif not source.is_builtin and package not in sys.stdlib_module_names:
+                names.update(_distributions().get(package, ()))
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"python": python} | {name: installed_version(name) for name in sorted(names)}
 
-    Code that cannot be known, as in a notebook or a file edited after `imported_at`, never gets the same hash twice.
-    """
-    sources: dict[str, Path] = {}
-    for base in cls.__mro__:
-        if base.__module__ in VERSIONED or base.__module__.partition(".")[0] in sys.stdlib_module_names:
+
+@functools.cache
+def _distributions() -> dict[str, list[str]]:
+    return dict(metadata.packages_distributions())
+
+
+@functools.cache
+def installed_version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "absent"
+
+
+def _arguments(component: Component, method: Method) -> Config:
+    """The method's settings, where layers=5 equals layers=[5,5] if the method takes them to."""
+    arguments = dict(component.arguments)
+    layers = arguments.get("layers")
+    if getattr(method, "layers", None) == (layers, layers):
+        arguments["layers"] = [layers, layers]
+    return arguments
+
+
+def _defaults(instance: Any) -> Config:
+    fields = dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()
+    return {each.name: each.default for each in fields if each.default is not dataclasses.MISSING}
+
+
+def _modules_of(target: str, cls: type) -> set[str]:
+    modules = {base.__module__ for base in cls.__mro__}
+    modules.add(target.rpartition(".")[0])  # it may name a factory, or a class that is defined elsewhere
+    return {module for module in modules if module.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def _modules_named_in(arguments: Config) -> set[str]:
+    """The modules that a setting may have the method import, as with `scorer: helpers.score`."""
+    modules = set()
+    for text in _texts(arguments):
+        if not re.fullmatch(r"\w+([.:]\w+)*", text):
             continue
-        if not (name := getattr(sys.modules[base.__module__], "__file__", None)):
-            return uuid.uuid4().hex
-        file = Path(name)
-        if base.__module__ == "__main__":
-            _gather(file.stem, file.parent, file.stem, sources)
-            continue
-        root = file.parents[base.__module__.count(".") + (file.name == "__init__.py")]
-        _gather(base.__module__, root, base.__module__.partition(".")[0], sources)
-    if any(file.stat().st_mtime > imported_at for file in sources.values()):
-        return uuid.uuid4().hex
-    texts = sorted((module, file.read_bytes()) for module, file in sources.items())
-    return hashlib.sha256(repr(texts).encode()).hexdigest() if texts else None
+        for module in (text, re.split(r"[.:]\w+$", text)[0]):
+            file = sources.find_file(module)
+            if file and (module.startswith("foveate.") or not is_installed(file)):
+                modules.add(module)
+    return modules
 
 
-def _gather(module: str, root: Path, project: str, sources: dict[str, Path]) -> None:
-    top = module.partition(".")[0]
-    library = top != project and (top == "foveate" or root.name in ("site-packages", "dist-packages"))
-    ours = top == "foveate" and (module in VERSIONED or module.count(".") < 2 or module.startswith("foveate.engine."))
-    stem = root.joinpath(*module.split("."))
-    file = next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
-    if file is None or library or ours or module in sources:
-        return
-    sources[module] = file
-    package = module.split(".")[: None if file.name == "__init__.py" else -1]
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        names = []
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            origin = [*(package[: len(package) + 1 - node.level] if node.level else []), *filter(None, [node.module])]
-            names = [".".join(origin), *(".".join([*origin, alias.name]) for alias in node.names)]
-        for name in filter(None, names):
-            _gather(name, root, project, sources)
+def _files_named_in(settings: Config, cls: type) -> dict[str, list[Path]]:
+    """A relative path is looked for in the working folder, and beside a class of the user's."""
+    folders = [Path()]
+    file = sources.find_file(cls.__module__)
+    if file and not cls.__module__.startswith("foveate."):
+        folders.append(file.parent)
+    named = {}
+    for key, value in settings.items():
+        paths = [path for text in _texts(value) for path in data_files.named_by(text, folders)]
+        if paths:
+            named[key] = paths
+    return named
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str | Path):
+        yield str(value)
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
+
+
+def _is_as_imported(cls: type) -> bool:
+    """False for a class that was made inside a function, or whose module has been reloaded since."""
+    return getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls
+
+
+def _prefixed(group: str, settings: Config) -> Config:
+    return {f"{group}.{key}": value for key, value in settings.items()}
+
+
+def _unequal(first: Config, second: Config) -> list[str]:
+    return [key for key in first | second if first.get(key) != second.get(key)]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection, Iterable
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -17,8 +18,8 @@ OPEN = re.compile(r"(method|steer|dataset|search|hydra|model\.authors)\.|model\.
 def normalise(text: str) -> str:
     if text.startswith("~") and not text.startswith("~hydra"):
         raise InputError(f"{text}: settings cannot be removed; give another value, or null")
-    if not OPEN.match(bare := text.lstrip("+")):
-        text = bare
+    if not OPEN.match(text.lstrip("+")):
+        text = text.lstrip("+")
     text = re.sub(r"^hydra\.(run|sweep)\.dir=", "output=", text)
     text = re.sub(r"^steer=", "method@steer=", text)  # so that a method needs no second file to be used there
     try:
@@ -31,6 +32,19 @@ def normalise(text: str) -> str:
             raise InputError(f"{text}: cannot tell the values apart; quote each, as {key}=\"'one','two'\"") from error
         return f"{key}={QuotedString(value, Quote.single).with_quotes()}"  # a path with brackets or accents, say
     return text
+
+
+def key_of(text: str) -> str:
+    """The key that an override sets, as users write it."""
+    return text.partition("=")[0].lstrip("+~").rpartition("@")[2]
+
+
+def refuse_ineffective(overrides: Iterable[str], keys: Collection[str], where: str) -> None:
+    """Raise InputError for an override of any of these keys, or of a setting under one."""
+    for text in overrides:
+        key = key_of(normalise(text))
+        if key in keys or re.split("[./]", key)[0] in keys:
+            raise InputError(f"{text} has no effect {where}")
 
 
 def is_sweep(text: str) -> bool:

@@ -1,25 +1,24 @@
-"""Everything that can be checked and named before a model loads."""
+"""The planner checks and names everything that it can before a model loads. Every command and the API go through it."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
 import xxhash
 
-from foveate.benchmarks.base import Benchmark, Sample, select
-from foveate.config import Label
-from foveate.errors import InputError, describe
+from foveate.benchmarks.base import Sample, select
+from foveate.errors import InputError
 from foveate.images import ImageSource
-from foveate.methods.base import Method, Steering
-from foveate.methods.protocol import Protocol, Wording
 from foveate.models.checkpoint import Checkpoint, Shape, locate
-from foveate.sweep import identity
-from foveate.sweep.building import build
-from foveate.sweep.settings import Config
+from foveate.models.support import TILING_TYPES
+from foveate.sweep import data_files, hardware
+from foveate.sweep.building import build, build_methods
+from foveate.sweep.cell import Cell, Item
+from foveate.sweep.identity import Tracer, digest, sample_key
+from foveate.sweep.settings import CellSpec, RunSettings
+from foveate.sweep.store import Store, StoredCell
+from foveate.sweep.upgrade import v1_sample_seed
 
 T = TypeVar("T")
 
@@ -34,144 +33,163 @@ class Shard(NamedTuple):
         return [Shard(self.number + part * self.of, parts * self.of) for part in range(parts)]
 
 
-class Item(NamedTuple):
-    sample: Sample
-    image_digest: str
-    wording: Wording
-    seed: int
-    key: str
-
-
-@dataclass(eq=False)
-class Cell:
-    config: Config
-    error: str | None = None  # why it cannot run
-    downloads: list[str] = field(default_factory=list)  # what it waits for
-    samples: list[Sample] = field(default_factory=list)
-    items: list[Item] = field(default_factory=list)  # the samples whose image can be read
-    unreadable: list[tuple[Sample, str]] = field(default_factory=list)
-    key: str = ""
-
-    description: Config = field(init=False)  # what `key` is the hash of
-    benchmark: Benchmark = field(init=False)
-    protocol: Protocol = field(init=False)
-    method: Method = field(init=False)
-    steer: Steering | None = field(init=False)
-    checkpoint: Checkpoint = field(init=False)
-
-    @property
-    def label(self) -> Label:
-        return Label(*self.config["label"])
-
-    @property
-    def latency_key(self) -> str:
-        timed = self.items[: self.config["latency"]]
-        return identity.digest(["latency", self.config["device"], *(item.key for item in timed)])
-
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Whatever goes wrong here fails this cell, and no other."""
-        try:
-            yield
-        except Exception as error:
-            self.error = self.error or describe(error)
+WHOLE = Shard()
 
 
 class Planner:
-    """Plans cells, reading each checkpoint, dataset and image once."""
+    """Plans cells. However often it is asked, it reads each checkpoint, dataset, image and source file once."""
 
-    def __init__(self, download: bool, shard: Shard | None = None, checkpoint: Checkpoint | None = None) -> None:
-        self._download, self._shard = download, shard or Shard()
+    def __init__(self, settings: RunSettings, checkpoint: Checkpoint | None = None) -> None:
+        self.settings = settings
+        self.store = Store(settings.store)
         self._checkpoint = checkpoint  # of a model that the caller has loaded
-        # Such a caller has lived for long, and may be running code that has been edited since.
-        self._imported_at = psutil.Process().create_time() if checkpoint else math.inf
+        self._tracer = Tracer(settings.device)
         self._done: dict[str, Any] = {}
         self._order: dict[ImageSource, int] = {}
-        self._digests: dict[ImageSource, str | InputError] = {}
+        self._digests: dict[ImageSource, str] = {}
 
-    def plan(self, configs: Sequence[Config]) -> list[Cell]:
-        cells = [Cell(config) for config in configs]
+    def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:
+        """Plan each cell. One that cannot run gets an `error`; without `download`, one may be left waiting."""
+        cells = [Cell(spec) for spec in specs]
         for cell in cells:
             with cell.guarded():
-                self._settings(cell)
+                self._build(cell)
             with cell.guarded():
-                self._samples(cell)
+                self._choose_samples(cell, download, shard)
             with cell.guarded():
                 if not cell.error:
-                    self._model(cell)
+                    self._check_against_model(cell, download)
+                if not cell.error and not cell.downloads:
+                    self._find_keys(cell)
         return cells
 
-    def replan(self, configs: Sequence[Config], keys: Sequence[str], errors: Sequence[str | None]) -> list[Cell]:
-        """Plan cells whose keys are known, for a report. Needs no checkpoint and none of the methods' files."""
-        cells = [Cell(config, error, key=key) for config, key, error in zip(configs, keys, errors, strict=True)]
-        for cell in cells:
-            with cell.guarded():
-                cell.protocol = Protocol.from_config(cell.config)
-                self._samples(cell)
-        return cells
+    def plan_method(self, spec: CellSpec, download: bool = True) -> Cell:
+        """A cell that is ready to answer questions, without a dataset or a key. Raises InputError."""
+        cell = Cell(spec)
+        self._build(cell)
+        self._check_against_model(cell, download)
+        return cell
 
-    def _settings(self, cell: Cell) -> None:
-        config = cell.config
-        cell.protocol = Protocol.from_config(config)
-        cell.method, cell.steer = build_methods(config)
-        config["seeded"] = bool(cell.protocol.decoding.temperature) or cell.method.seeded
+    def plan_samples(self, cell: Cell) -> None:
+        """Complete a cell whose keys are known, for a report. Needs no checkpoint and none of the method's files."""
+        with cell.guarded():
+            self._choose_samples(cell, True, WHOLE)
 
-    def _model(self, cell: Cell) -> None:
-        model = cell.config["model"]
-        methods = [method for method in (cell.method, cell.steer) if method]
-        checkpoint = self._checkpoint or self._once(path := str(model["path"]), lambda: locate(path, self._download))
-        shape = checkpoint.shape if checkpoint else Shape(model["type"], model["depth"], model["heads"])
-        check_family(model, shape)
-        cell.downloads += [] if checkpoint else [model["path"]]
-        for method in methods:
-            if self._download:
-                self._once(("prepare", method.missing() or method), method.prepare)
-            cell.downloads += (missing := method.missing())
+    @cached_property
+    def stored_cells(self) -> list[StoredCell]:
+        return self.store.cells()
+
+    def _build(self, cell: Cell) -> None:
+        samples_tokens = bool(cell.spec.protocol.decoding.temperature)
+        cell.method, cell.steer = build_methods(cell.spec)
+        cell.seeded = samples_tokens or cell.method.seeded or bool(cell.steer and cell.steer.seeded)
+
+    def _check_against_model(self, cell: Cell, download: bool) -> None:
+        model = cell.spec.model
+        cell.checkpoint = self._checkpoint or self._once((model.path, download), lambda: locate(model.path, download))
+        if cell.checkpoint and not self._checkpoint:
+            cell.checkpoint.check(needs_template=cell.spec.protocol.style.template is None)
+        if model.tiles and not model.family and model.type not in TILING_TYPES:
+            raise InputError(f"model.tiles=true: a {model.type} model does not cut images into tiles")
+        if cell.checkpoint:
+            shape = cell.checkpoint.shape
+        else:
+            shape = Shape(model.type, model.depth, model.heads)
+            cell.downloads.append(model.path)
+        if shape.model_type != model.type:
+            raise InputError(f"model.path holds a {shape.model_type} model, but {model.name} is {model.type}")
+        for method in filter(None, (cell.method, cell.steer)):
+            if download:
+                self._once(("prepare", method.missing() or cell.label, type(method)), method.prepare)
+            missing = method.missing()
+            cell.downloads += missing
             if not missing:
                 method.check(shape)
-        if checkpoint and not cell.downloads:
-            cell.checkpoint = checkpoint
-            cell.description = identity.describe_cell(
-                cell.config, checkpoint.revision, cell.protocol, cell.method, cell.steer, self._imported_at
-            )
-            cell.key = identity.digest(cell.description)
 
-    def _samples(self, cell: Cell) -> None:
-        config = cell.config
-        dataset = config["dataset"]
+    def _find_keys(self, cell: Cell) -> None:
+        checkpoint = cell.checkpoint
+        assert checkpoint is not None
+        cell.provenance = self._once(
+            ("provenance", cell.request, cell.spec.dtype, id(cell.spec.method_object)),
+            lambda: self._tracer.trace(cell.spec, checkpoint.revision, cell.method, cell.steer),
+        )
+        cell.key = cell.provenance.identity.key
+        # Which files the user's code reads is known only once it has run. If they have changed, so does the key.
+        while changed := self.changed_files(cell.key):
+            cell.key = digest([cell.key, changed])
+        if self.settings.reuse == "any":
+            alike = [stored.key for stored in self.stored_cells if cell.provenance.asks_the_same(stored.identity)]
+            cell.borrowed = [key for key in alike if key != cell.key and not self.changed_files(key)]
+        launcher = self.settings.launcher
+        if launcher:
+            cell.timed_on = repr([launcher.partition, launcher.constraint, launcher.gres, launcher.gpus_per_node])
+        else:
+            cell.timed_on = hardware.device_name(self.settings.device)
+
+    def changed_files(self, key: str) -> dict[str, str]:
+        """The files that a stored cell's code read, and that are different now."""
+        return self._once(("changed", key), lambda: data_files.changed(self.store.files_read(key)))
+
+    def _choose_samples(self, cell: Cell, download: bool, shard: Shard) -> None:
+        spec, dataset = cell.spec, cell.spec.dataset
         cell.benchmark = benchmark = self._once(dataset, lambda: build(dataset))
-        if not self._download and (missing := self._once(("missing", dataset), benchmark.missing)):
-            cell.downloads += missing
+        if not download:
+            cell.downloads += self._once(("missing", dataset), benchmark.missing)
+        if cell.downloads:
             return
         self._once(("check", dataset), benchmark.check)
-        if not (everything := self._once(("samples", dataset), benchmark.samples)):
-            raise InputError(f"dataset {dataset['name']} has no samples")
-        choice = (config["limit"], config["subset"], config["seed"])
+        everything = self._once(("samples", dataset), benchmark.samples)
+        if not everything:
+            raise InputError(f"dataset {dataset.name} has no samples")
+        choice = (spec.limit, spec.subset, spec.seed)
         cell.samples = self._once((dataset, choice), lambda: select(everything, *choice))
         if not cell.error:
-            wording = (config["seeded"], cell.protocol.caption, cell.protocol.suffix, cell.protocol.max_new_tokens)
-            cell.items, cell.unreadable = self._once((dataset, choice, wording), lambda: self._name_samples(cell))
+            protocol = spec.protocol
+            asking = (cell.seeded, protocol.caption, protocol.suffix, protocol.max_new_tokens)
+            inputs = (dataset, choice, asking, download, shard)
+            cell.items, cell.unreadable = self._once(inputs, lambda: self._name_samples(cell, download, shard))
 
-    def _name_samples(self, cell: Cell) -> tuple[list[Item], list[tuple[Sample, str]]]:
-        mine = [sample for sample in cell.samples if self._owns(sample.image)]
-        if self._download:
-            cell.benchmark.fetch_images(mine)
-        unread = list(dict.fromkeys(sample.image for sample in mine if sample.image not in self._digests))
-        with ThreadPoolExecutor(4) as pool:
-            self._digests.update(zip(unread, pool.map(_digest_or_error, unread), strict=True))
-        items, unreadable = [], []
-        for sample in mine:
-            if isinstance(image := self._digests[sample.image], InputError):
-                unreadable.append((sample, str(image)))
-                continue
-            wording = cell.protocol.word(sample.task, sample.question, sample.options)
-            seed = identity.sample_seed(cell.config["seed"], sample.id) if cell.config["seeded"] else 0
-            items.append(Item(sample, image, wording, seed, identity.sample_key(image, wording, seed)))
+    def _name_samples(self, cell: Cell, download: bool, shard: Shard) -> tuple[list[Item], list[tuple[Sample, str]]]:
+        own = [sample for sample in cell.samples if self._belongs_to(shard, sample.image)]
+        if download:
+            cell.benchmark.fetch_images(own)
+        errors = self._read_images([sample.image for sample in own])
+        items = [self._item(cell, sample) for sample in own if sample.image not in errors]
+        unreadable = [(sample, errors[sample.image]) for sample in own if sample.image in errors]
         return items, unreadable
+
+    def _read_images(self, images: list[ImageSource]) -> dict[ImageSource, str]:
+        """Hash the images not seen before. Returns why some cannot be read."""
+        errors = {}
+
+        def read(image: ImageSource) -> None:
+            try:
+                self._digests[image] = image_digest(image.read())
+            except InputError as error:
+                errors[image] = str(error)
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(read, set(images) - self._digests.keys()))
+        return errors
+
+    def _item(self, cell: Cell, sample: Sample) -> Item:
+        image, seed = self._digests[sample.image], cell.spec.seed
+        wording = cell.spec.protocol.word(sample.task, sample.question, sample.options)
+        if cell.seeded:
+            key = sample_key(image, wording, f"seed {seed}")
+            v1_key = sample_key(image, wording, v1_sample_seed(seed, sample.id))
+        else:
+            key = v1_key = sample_key(image, wording, 0)
+        return Item(sample, image, wording, key, v1_key)
+
+    def _belongs_to(self, shard: Shard, image: ImageSource) -> bool:
+        position = self._order.setdefault(image, len(self._order))
+        return position % shard.of == shard.number
 
     def _once(self, inputs: object, compute: Callable[[], T]) -> T:
         """Remember a result or a failure: sixteen cells need not each wait for the same download to fail."""
-        if (key := repr(inputs)) not in self._done:
+        key = repr(inputs)
+        if key not in self._done:
             try:
                 self._done[key] = compute()
             except Exception as error:
@@ -180,41 +198,6 @@ class Planner:
             raise self._done[key]
         return self._done[key]
 
-    def _owns(self, image: ImageSource) -> bool:
-        return self._order.setdefault(image, len(self._order)) % self._shard.of == self._shard.number
-
-
-def check_family(model: Config, shape: Shape) -> None:
-    if shape.model_type != model["type"]:
-        raise InputError(f"model.path holds a {shape.model_type} model, but {model['name']} is {model['type']}")
-
-
-def build_methods(config: Config, method: Method | None = None) -> tuple[Method, Steering | None]:
-    method = method or _build_method(config, "method")
-    steer = _build_method(config, "steer") if config["steer"] else None
-    if steer is not None and not isinstance(steer, Steering):
-        raise InputError(f"steer={config['steer']['name']} is not a steering method")
-    if steer is not None and isinstance(method, Steering):
-        raise InputError(f"method={config['method']['name']} steers already; steer= goes with an image method")
-    return method, steer
-
-
-def _build_method(config: Config, group: str) -> Method:
-    try:
-        method = build(config[group])
-    except InputError as error:
-        raise InputError(f"{group} {config[group]['name']}: {error}") from error
-    if not isinstance(method, Method):
-        raise InputError(f"{config[group]['_target_']} must derive from foveate.Method or foveate.Steering")
-    return method
-
 
 def image_digest(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
-
-
-def _digest_or_error(image: ImageSource) -> str | InputError:
-    try:
-        return image_digest(image.read())
-    except InputError as error:
-        return error

@@ -1,34 +1,61 @@
 """A dry run: what would be done, without loading a model or downloading anything."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from statistics import fmean
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from foveate.config import Label
-from foveate.sweep.plan import Cell, Planner
-from foveate.sweep.settings import Config
-from foveate.sweep.store import Store
+from foveate.errors import InputError
+from foveate.sweep.cell import Cell, missing_work
+from foveate.sweep.plan import Planner
+from foveate.sweep.preflight import check_device, preflight
+from foveate.sweep.processes import local_workers
+from foveate.sweep.reuse import why_regenerated
+from foveate.sweep.saved import check_output
+from foveate.sweep.settings import Run
+
+FEWEST_TIMED = 3  # stored samples from which a cell's time is projected
 
 
-def preview(configs: Sequence[Config]) -> bool:
+def preview(run: Run) -> bool:
     """Print the plan. Returns whether everything in it could run."""
-    cells = Planner(download=False).plan(configs)
-    store = Store(Path(configs[0]["store"]))
+    settings, planner = run.settings, Planner(run.settings)
+    cells = planner.plan(run.cells, download=False)
+    work = missing_work(cells, planner.store)
+    unfinished = [cell for cell in cells if cell in work.cells or (cell.downloads and not cell.error)]
+    checked = preflight(settings, unfinished)
+    for cell, reason in checked.too_large.items():
+        cell.error = reason
+    seconds = {cell: [found.record.seconds or 0 for found in cell.find(planner.store) if found] for cell in cells}
+
     table = Table(*Label._fields, "stored", "state", box=None, pad_edge=False)
     for cell in cells:
-        table.add_row(*map(Text, (*cell.label, *_progress(cell, store))))
+        stored = len(seconds[cell])
+        table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", _state(cell, stored))))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table)
-    console.print(f"{len(cells)} cell{'s' * (len(cells) > 1)} in {configs[0]['dtype']} on {configs[0]['device']}")
-    for download in dict.fromkeys(download for cell in cells for download in cell.downloads):
-        console.print(f"to download: {download}")
-    problems = dict.fromkeys(filter(None, map(_problem, cells)))
+    dtypes = " and ".join(dict.fromkeys(spec.dtype for spec in run.cells))
+    console.print(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'} in {dtypes} on {settings.device}")
+    for line in [*checked.lines, *why_regenerated(work, planner), *_projection(run, unfinished, seconds)]:
+        console.print(line)
+    problems = dict.fromkeys(filter(None, [*map(_problem, cells), _run_problem(run, bool(unfinished))]))
     for problem in problems:
         console.print(f"would fail: {problem}")
     return not problems
+
+
+def _run_problem(run: Run, needs_device: bool) -> str | None:
+    try:
+        check_output(run.settings.output)
+        if needs_device and not run.settings.launcher:
+            check_device(run.settings.device)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _problem(cell: Cell) -> str | None:
@@ -37,8 +64,37 @@ def _problem(cell: Cell) -> str | None:
     return cell.error
 
 
-def _progress(cell: Cell, store: Store) -> tuple[str, str]:
-    keys = store.keys(cell.key) if cell.key else set()
-    stored = sum(item.key in keys for item in cell.items)
-    waiting = "needs a download" if cell.downloads else "to run" if stored < len(cell.samples) else "done"
-    return f"{stored}/{len(cell.samples) or '?'}", "would fail" if _problem(cell) else waiting
+def _state(cell: Cell, stored: int) -> str:
+    if _problem(cell):
+        return "would fail"
+    if cell.downloads:
+        return "needs a download"
+    return "to run" if stored < len(cell.samples) else "done"
+
+
+def _projection(run: Run, unfinished: Sequence[Cell], seconds: dict[Cell, list[float]]) -> list[str]:
+    """The time left, from each cell's stored samples or else from all those of its model."""
+    by_model: dict[str, list[float]] = defaultdict(list)
+    for cell, times in seconds.items():
+        by_model[cell.label.model] += times
+    remaining, projected = 0.0, 0
+    for cell in unfinished:
+        times = seconds[cell] if len(seconds[cell]) >= FEWEST_TIMED else by_model[cell.label.model]
+        if len(times) >= FEWEST_TIMED and cell.items:
+            remaining += fmean(times) * (len(cell.items) - len(seconds[cell]))
+            projected += 1
+    if not projected:
+        return []
+    workers = local_workers(run.settings)
+    line = f"remaining time: about {_duration(remaining / workers)} of device time"
+    if workers > 1:
+        line += f" on each of {workers} workers"
+    if projected < len(unfinished):
+        line += f", for the {projected} of {len(unfinished)} unfinished cells whose model has stored samples"
+    return [line]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,5 +1,7 @@
 """One shard of a sweep on one machine: in this process, or split among a process for each device."""
 
+import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -7,17 +9,17 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tqdm import tqdm
 
-from foveate.errors import InputError, describe
+from foveate.config import Config
+from foveate.errors import InputError
+from foveate.host import usable_cores
+from foveate.sweep.cell import Cell, Failures, Work, failure_reason, missing_work
 from foveate.sweep.hardware import gpu_count
-from foveate.sweep.pending import Failures, Todo, pending, untimed
-from foveate.sweep.plan import Cell, Planner, Shard
-from foveate.sweep.settings import Config
-from foveate.sweep.store import Store
+from foveate.sweep.plan import Planner, Shard
+from foveate.sweep.settings import Run, RunSettings
 
 if TYPE_CHECKING:
     from foveate.models.base import Model
@@ -27,11 +29,33 @@ Advance = Callable[[int], object]  # told how many samples have just ended
 tqdm.set_lock(threading.RLock())  # its default is a named semaphore, which a killed worker would leave behind
 
 
-class Seat(NamedTuple):
+class LocalRank(NamedTuple):
     """A worker's place among those of its machine."""
 
     number: int = 0
     of: int = 1
+
+
+class Assignment(NamedTuple):
+    """What another process is told, as plain JSON. It plans for itself, and must find what the first process found."""
+
+    configs: list[Config]
+    identities: list[str]  # the hash of each cell's identity
+    keys: list[list[str]]
+
+    @classmethod
+    def of(cls, cells: Sequence[Cell]) -> Self:
+        planned = [cell for cell in cells if cell.key and not cell.error]
+        identities = [cell.provenance.identity.key for cell in planned]
+        return cls([cell.spec.config for cell in planned], identities, [cell.keys for cell in planned])
+
+    def plan(self, planner: Planner, run: Run, shard: Shard) -> list[Cell]:
+        cells = planner.plan(run.cells, download=True, shard=shard)
+        for cell, identity, keys in zip(cells, self.identities, self.keys, strict=True):
+            if not cell.error and cell.provenance.identity.key != identity:
+                cell.error = "a worker found other code, files or versions than the run started with: run again"
+            cell.key, *cell.borrowed = keys
+        return cells
 
 
 def progress_bar(total: int) -> tqdm:
@@ -39,59 +63,74 @@ def progress_bar(total: int) -> tqdm:
     return tqdm(total=total, unit="sample", smoothing=0, mininterval=interval, disable=not total)
 
 
+def local_workers(settings: RunSettings) -> int:
+    if settings.workers:
+        return settings.workers
+    return max(1, gpu_count()) if settings.device == "cuda" else 1
+
+
 def work_here(
-    todo: Sequence[Todo], to_time: Sequence[Cell], advance: Advance, seat: Seat, model: "Model | None" = None
+    work: Work, settings: RunSettings, rank: LocalRank, advance: Advance | None = None, model: "Model | None" = None
 ) -> Failures:
-    if not todo and not to_time:
+    """Without `advance`, this shows its own progress."""
+    if not work.cells:
         return {}
     from foveate.sweep.worker import Worker  # imports torch
 
-    config = (todo[0].cell if todo else to_time[0]).config
-    devices = max(1, gpu_count()) if config["device"] == "cuda" else 1
-    device = f"cuda:{seat.number % devices}" if config["device"] == "cuda" else "cpu"
-    worker = Worker(Store(Path(config["store"])), device, config["batch_size"], advance, -(-seat.of // devices), model)
-    return worker.run(todo, to_time)
+    if settings.device == "cuda":
+        devices = max(1, gpu_count())
+        device, neighbours = f"cuda:{rank.number % devices}", math.ceil(rank.of / devices)
+    else:
+        device, neighbours = "cpu", rank.of
+    with progress_bar(0 if advance else len(work.todo)) as bar:
+        return Worker(settings, device, advance or bar.update, neighbours, model).run(work)
 
 
-def work_on_shard(configs: Sequence[Config], shard: Shard, seat: Seat, advance: Advance | None = None) -> Failures:
-    """Plan a shard and run it. The first shard also measures the latencies."""
-    store = Store(Path(configs[0]["store"]))
-    cells = Planner(download=True, shard=shard).plan(configs)
-    todo = pending(cells, store)
-    timed = [config for config in configs if config["latency"] and shard.number == 0]
-    with progress_bar(0 if advance else len(todo)) as bar:
-        failures = work_here(todo, untimed(Planner(download=True).plan(timed), store), advance or bar.update, seat)
+def work_on_shard(
+    plan: Callable[[Shard], list[Cell]], planner: Planner, shard: Shard, rank: LocalRank, advance: Advance | None = None
+) -> Failures:
+    """Plan a shard and run it. The first shard also measures the latencies, which are of the whole cell."""
+    cells = plan(shard)
+    to_time = []
+    if shard.number == 0 and any(cell.spec.latency for cell in cells):
+        to_time = missing_work(plan(Shard()), planner.store).to_time
+    work = Work(missing_work(cells, planner.store).todo, to_time)
+    failures = work_here(work, planner.settings, rank, advance)
     return failures | {repr(cell.label): cell.error for cell in cells if cell.error}
 
 
-def work_in_processes(configs: Sequence[Config], shard: Shard, workers: int, advance: Advance) -> Failures:
+def work_on_assignment(
+    assignment: Assignment, shard: Shard, rank: LocalRank, advance: Advance | None = None
+) -> Failures:
+    run = Run.of(assignment.configs)
+    planner = Planner(run.settings)
+    return work_on_shard(lambda part: assignment.plan(planner, run, part), planner, shard, rank, advance)
+
+
+def work_in_processes(assignment: Assignment, shard: Shard, workers: int, advance: Advance) -> Failures:
     """Workers share nothing but the store. If one dies, the others are stopped and the run ends."""
     context = multiprocessing.get_context("spawn")
-    running: dict[Any, tuple[int, Any]] = {}  # by the pipe that each worker writes to
+    running: dict[Any, tuple[int, Any]] = {}  # each worker's number and process, by the pipe that it writes to
     failures: Failures = {}
     try:
         for number, part in enumerate(shard.split(workers)):
-            pipe, outbox = context.Pipe(duplex=False)
-            process = context.Process(target=_child, args=(configs, part, Seat(number, workers), outbox))
+            inbox, outbox = context.Pipe(duplex=False)
+            process = context.Process(target=_child, args=(assignment, part, LocalRank(number, workers), outbox))
             process.start()
             outbox.close()
-            running[pipe] = number, process
+            running[inbox] = number, process
         while running:
-            ready: list[Any] = wait(list(running))
-            for inbox in ready:
-                number, process = running[inbox]
-                try:
-                    message = inbox.recv()
-                except (EOFError, OSError):
-                    process.join()
-                    message = f"ended with exit code {process.exitcode}"
-                if isinstance(message, int):
-                    advance(message)
-                elif isinstance(message, dict):
-                    failures |= message
-                    running.pop(inbox)[1].join()
-                else:
-                    raise InputError(f"worker {number} failed ({message}); finished samples are stored: run again")
+            for ready in wait(list(running)):
+                number, process = running[ready]
+                match _receive(ready, process):
+                    case int(samples):
+                        advance(samples)
+                    case dict(its_failures):
+                        failures |= its_failures
+                        process.join()
+                        del running[ready]
+                    case reason:
+                        raise InputError(f"worker {number} failed ({reason}); finished samples are stored: run again")
     finally:
         for _, process in running.values():
             process.kill()
@@ -99,15 +138,24 @@ def work_in_processes(configs: Sequence[Config], shard: Shard, workers: int, adv
     return failures
 
 
-def _child(configs: Sequence[Config], shard: Shard, seat: Seat, outbox: Connection) -> None:
+def _receive(inbox: Any, process: Any) -> int | Failures | str:
+    """A worker's progress, its failures when it is done, or why it died."""
+    try:
+        return inbox.recv()
+    except (EOFError, OSError):
+        process.join()
+        return f"ended with exit code {process.exitcode}"
+
+
+def _child(assignment: Assignment, shard: Shard, rank: LocalRank, outbox: Connection) -> None:
+    logging.basicConfig(format="foveate: %(message)s")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cores // seat.of)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // rank.of)))
     try:
-        outbox.send(work_on_shard(configs, shard, seat, outbox.send))
+        outbox.send(work_on_assignment(assignment, shard, rank, outbox.send))
     except Exception as error:
-        outbox.send(describe(error))
+        outbox.send(failure_reason(error))
 
 
 def _die_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""Finished samples, one JSON line each, in `v1/<cell key>/<writer>.jsonl`.
+"""Finished samples, one JSON line each, in `v2/<cell key>/<writer>.jsonl`. Cells in `v1/` are only ever read.
 
 No file ever has two writers, so there are no locks, and a network file system is as safe as a local one. A writer that
 dies leaves at most a torn last line, which readers pass over.
@@ -11,84 +11,145 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import fields
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import orjson
 
 from foveate.errors import InputError
 from foveate.files import replacing
 from foveate.records import Record
+from foveate.sweep.data_files import Read
+from foveate.sweep.identity import Identity
+from foveate.sweep.upgrade import identity_from_v1
 
-FORMAT = "v1"
+FORMAT = "v2"
+RECORD_FIELDS = frozenset(field.name for field in fields(Record))
 
 
 class StoreError(InputError):
     """Nothing more can be kept, so the run has to end."""
 
 
+@dataclass(frozen=True)
+class StoredCell:
+    """A cell's `cell.json`."""
+
+    key: str
+    identity: Identity
+    model: str = ""  # the names under which it was first run
+    method: str = ""
+    request: str = ""  # a hash of the config that asked for it, to recognise the same request later
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.expanduser() / FORMAT
-        self._files: dict[str, BinaryIO] = {}
+        self.folder = folder.expanduser()
+        self._writer = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+        self._reads: dict[str, set[Read]] = defaultdict(set)  # those that this writer has noted
+        self._synced: set[Path] = set()
         self._syncer = ThreadPoolExecutor(1)  # the device does not wait for the disk
         self._syncing: Future[None] | None = None
 
-    def keys(self, cell: str) -> set[str]:
-        return {line["key"] for line in self._lines(cell)}
+    def is_v1(self, cell: str) -> bool:
+        return (self.folder / "v1" / cell).is_dir()
+
+    def cells(self) -> list[StoredCell]:
+        """All cells, the most recently written first."""
+        folders = [path.parent for path in self.folder.glob("v[12]/*/cell.json")]
+        folders.sort(key=lambda folder: folder.stat().st_mtime, reverse=True)
+        described = (self.describe(folder.name) for folder in folders)
+        return [cell for cell in described if cell]
+
+    def describe(self, cell: str) -> StoredCell | None:
+        try:
+            description = json.loads((self._folder(cell) / "cell.json").read_bytes())
+            if self.is_v1(cell):
+                return StoredCell(cell, identity_from_v1(description))
+            return StoredCell(**description | {"identity": Identity(**description["identity"])})
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
 
     def read(self, cell: str) -> dict[str, Record]:
         """The records by sample key. Where two runs both made one, the earlier writer's stands."""
         records: dict[str, Record] = {}
-        for line in self._lines(cell):
-            if (key := line.pop("key")) not in records:
-                records[key] = Record(**line)
+        for line in self._lines(cell, "*.jsonl"):
+            key = line.get("key")
+            if isinstance(key, str) and isinstance(line.get("prediction"), str) and key not in records:
+                records[key] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
         return records
 
-    def _lines(self, cell: str) -> Iterator[dict[str, Any]]:
-        for path in sorted((self.folder / cell).glob("*.jsonl")):
-            with path.open("rb") as file:
-                for line in file:
-                    try:
-                        yield orjson.loads(line)
-                    except orjson.JSONDecodeError:
-                        continue
+    def files_read(self, cell: str) -> set[Read]:
+        """The data files that the user's code read while it made this cell's records."""
+        return {Read(**line) for line in self._lines(cell, "*.reads") if line.keys() == set(Read._fields)}
 
-    def open_cell(self, cell: str, description: dict[str, Any]) -> None:
-        """Make a cell's folder, with a note for people of what its key stands for."""
-        with self._writing(), replacing(self.folder / cell / "cell.json") as scratch:
-            scratch.write_text(json.dumps(description, indent=2, default=repr))
+    def last_written(self, cell: str) -> float:
+        folder = self._folder(cell)
+        return max(path.stat().st_mtime for path in [folder / "cell.json", *folder.glob("*.jsonl")])
+
+    def open_cell(self, cell: StoredCell) -> None:
+        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
+            scratch.write_text(json.dumps(asdict(cell), indent=2))
+
+    def note_reads(self, cell: str, reads: set[Read]) -> None:
+        new = reads - self._reads[cell]
+        if new:
+            lines = [orjson.dumps(read._asdict(), option=orjson.OPT_APPEND_NEWLINE) for read in new]
+            self._write({self._folder(cell) / f"{self._writer}.reads": lines})
+            self._reads[cell] |= new
 
     def append(self, lines: Iterable[tuple[str, bytes]]) -> None:
         """Write (cell key, encoded record) pairs. They survive this process at once, and the machine moments later."""
-        by_cell = defaultdict(list)
+        by_file = defaultdict(list)
         for cell, line in lines:
-            by_cell[cell].append(line)
+            by_file[self.folder / FORMAT / cell / f"{self._writer}.jsonl"].append(line)
+        self._write(by_file)
+
+    def remove(self, cell: str) -> None:
+        """Delete a cell. Any other file in its folder stays."""
+        folder = self._folder(cell)
         with self._writing():
-            for cell, group in by_cell.items():
-                if cell not in self._files:
-                    self._files[cell] = self._create(cell)
-                unwritten = memoryview(b"".join(group))
-                while unwritten:
-                    unwritten = unwritten[self._files[cell].write(unwritten) :]
-            self._wait()
-            self._syncing = self._syncer.submit(_sync, [self._files[cell].fileno() for cell in by_cell])
+            for pattern in ("[0-9]*-*.jsonl", "[0-9]*-*.reads", "cell.json"):
+                for path in folder.glob(pattern):
+                    path.unlink()
+        with suppress(OSError):
+            folder.rmdir()
 
     def close(self) -> None:
         with self._writing():
             self._wait()
-            while self._files:
-                self._files.popitem()[1].close()
 
-    def _create(self, cell: str) -> BinaryIO:
-        file = (self.folder / cell / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl").open("xb", buffering=0)
-        if os.name == "posix":  # the new name has to reach the disk too
-            folder = os.open(self.folder / cell, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-        return file
+    def _folder(self, cell: str) -> Path:
+        return self.folder / ("v1" if self.is_v1(cell) else FORMAT) / cell
+
+    def _lines(self, cell: str, pattern: str) -> Iterator[dict[str, Any]]:
+        for path in sorted(self._folder(cell).glob(pattern)):
+            with path.open("rb") as file:
+                for line in file:
+                    try:
+                        value = orjson.loads(line)
+                    except orjson.JSONDecodeError:
+                        continue
+                    if isinstance(value, dict):
+                        yield value
+
+    def _write(self, by_file: dict[Path, list[bytes]]) -> None:
+        """No file is held open, since a sweep can have more cells than a process may have files."""
+        with self._writing():
+            for path, lines in by_file.items():
+                with path.open("ab") as file:
+                    file.writelines(lines)
+            self._wait()
+            self._syncing = self._syncer.submit(self._sync, list(by_file))
+
+    def _sync(self, paths: list[Path]) -> None:
+        for path in paths:
+            _flush(path, os.O_WRONLY)
+            if path not in self._synced and os.name == "posix":  # a new name has to reach the disk too
+                _flush(path.parent, os.O_RDONLY)
+                self._synced.add(path)
 
     def _wait(self) -> None:
         syncing, self._syncing = self._syncing, None
@@ -100,14 +161,18 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"cannot write to the store {self.folder.parent}: {error.strerror}") from error
+            raise StoreError(f"cannot write to the store {self.folder}: {error.strerror}") from error
 
 
 def encode(key: str, record: Record) -> bytes:
-    line = {field.name: value for field in fields(record) if (value := getattr(record, field.name)) is not None}
-    return orjson.dumps({"key": key} | line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    line = {"key": key} | {name: value for name, value in values.items() if value is not None}
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _sync(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
+def _flush(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -4,6 +4,7 @@ name: carve
 template: ${oc.select:model.authors.carve_template,null}
 max_pixels: ${oc.select:model.authors.carve_max_pixels,null}
 snap: ${oc.select:model.authors.carve_snap,false}
+gpu_dtype: bfloat16 # for LLaVA too
 scorer: vicrop
 stretch_vicrop: true
 suffix:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.analysis.estimates import Sums, estimate, mean, moments, scatter, show
+from foveate.analysis.figures.estimates import Sums, estimate, mean, moments, scatter, show
+from foveate.analysis.figures.plates import Plate, Plates, band, brief, panels
 from foveate.analysis.mentions import LABELS, Target, head_means, measured
-from foveate.analysis.plates import Plate, Plates, Rows, band, brief, panels
+from foveate.analysis.rows import Rows
 from foveate.report.inputs import ScoredCell
 from foveate.report.statistics import Estimate
 

@@ -9,7 +9,8 @@ from matplotlib import colormaps
 from PIL import ImageOps
 
 from foveate.analysis import complexity
-from foveate.analysis.plates import Plate, Plates, Rows, brief, panels, photo
+from foveate.analysis.figures.plates import Plate, Plates, brief, panels, photo
+from foveate.analysis.rows import Rows
 from foveate.focus import Focus
 from foveate.images import load_image
 from foveate.records import unpack

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from foveate.files import replacing
-from foveate.report.data import to_csv
+from foveate import outputs
+from foveate.analysis.rows import Rows, save_rows
 from foveate.report.markup import printable
 from foveate.report.statistics import Estimate
 
@@ -25,7 +25,6 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-Rows = list[dict[str, Any]]
 
 
 class Plate(NamedTuple):
@@ -40,25 +39,17 @@ def save_plates(plates: Plates, folder: Path, source: str) -> None:
     for name, make in plates.items():
         picture, table = folder / name, (folder / name).with_suffix(".csv")
         for earlier in (picture, table):
-            earlier.unlink(missing_ok=True)
+            outputs.remove(earlier)
         with matplotlib.rc_context(STYLE):
-            if (plate := make()) is None:
+            plate = make()
+            if plate is None:
                 continue
             save_rows(plate.rows, table)
             if plate.figure:
                 plate.figure.supxlabel(source, fontsize=8, color="0.4")
-                with replacing(picture) as scratch:
+                with outputs.writing(picture) as scratch:
                     plate.figure.savefig(scratch, dpi=120)
         print(f"wrote {picture}")
-
-
-def save_rows(rows: Rows, path: Path) -> None:
-    def short(value: Any) -> Any:
-        return (None if np.isnan(value) else float(f"{value:.6g}")) if isinstance(value, float) else value
-
-    with replacing(path) as scratch:
-        text = to_csv([list(rows[0]), *(list(map(short, row.values())) for row in rows)])
-        scratch.write_bytes(text.encode(errors="replace"))
 
 
 def panels(title: str, rows: int, columns: int, size: tuple[float, float] = (4.2, 3.1)) -> tuple[Figure, NDArray]:
@@ -84,4 +75,5 @@ def photo(axes: Axes, image: Image | NDArray, title: str, **style: Any) -> None:
 
 def brief(text: str, width: int = 28, lines: int = 1) -> str:
     wrapped = textwrap.wrap(" ".join(printable(text).split()), width) or ["(nothing)"]
-    return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+    shown = "\n".join(wrapped[:lines])
+    return f"{shown}…" if len(wrapped) > lines else shown

@@ -5,30 +5,34 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
+from foveate.config import Config
 from foveate.errors import InputError
 from foveate.sweep.building import build
-from foveate.sweep.settings import Config
+from foveate.sweep.settings import CellSpec, Component
 
 
-def part_of(config: Config, held_out: bool) -> Config:
-    """The settings that put a cell on one part. `limit` and `subset` choose the samples before they are split."""
+def part_of(spec: CellSpec, share: float, held_out: bool) -> CellSpec:
+    """The cell on one part. `limit` and `subset` choose the samples before they are split."""
     dataset = {
-        "name": f"{config['dataset']['name']} ({'held out' if held_out else 'search'})",
+        "name": f"{spec.dataset.name} ({'held out' if held_out else 'search'})",
         "_target_": f"{__name__}.Part",
-        "whole": config["dataset"],
+        "whole": spec.config["dataset"],
         "held_out": held_out,
-        "share": config["held_out"],
-        **{key: config[key] for key in ("limit", "subset", "seed")},
+        "share": share,
+        "limit": spec.limit,
+        "subset": spec.subset,
+        "seed": spec.seed,
     }
-    return config | {"dataset": dataset, "limit": None, "subset": None}
+    return spec.changed(dataset=dataset, limit=None, subset=None)
 
 
 class Part(Benchmark):
     def __init__(
         self, whole: Config, held_out: bool, share: float, limit: int | None, subset: int | None, seed: int
     ) -> None:
-        self._whole: Benchmark = build(whole)
-        self._held_out, self._share, self._limit, self._subset, self._seed = held_out, share, limit, subset, seed
+        self._whole: Benchmark = build(Component.parse(whole))
+        self._held_out, self._share = held_out, share
+        self._limit, self._subset, self._seed = limit, subset, seed
 
     def samples(self) -> list[Sample]:
         chosen = select(self._whole.samples(), self._limit, self._subset, self._seed)

@@ -6,35 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from foveate.config import Config
 from foveate.errors import InputError, check
 from foveate.methods.base import as_window
 from foveate.sweep.compose import MAX_CELLS
-from foveate.sweep.settings import Config
+from foveate.sweep.settings import CellSpec
 
 BUILT_IN = ("layers", "alpha", "beta", "lam", "p", "k")  # each is searched for the methods that have it
 WINDOWS = 4
 STRENGTHS = (1 / 3, 2 / 3, 1, 4 / 3)  # of the default
 
 
-def candidates(config: Config, depth: int) -> list[Config]:
+def candidates(spec: CellSpec, search: Config, depth: int) -> list[Config]:
     """The values of the searched settings: the defaults, then every other combination."""
-    method, axes = config["method"], {}
-    check(isinstance(config["search"], dict), "search", config["search"], "settings with their lists of values")
-    for key, values in config["search"].items():
+    defaults, axes = spec.method.arguments, {}
+    for key, values in search.items():
         if values is None:
             continue
-        if key in method and key not in ("name", "_target_"):
-            axes[key] = _values(key, values, method[key], depth)
-        elif key not in BUILT_IN or f"search.{key}" in config["changed"]:
-            raise InputError(f"search.{key}: method {method['name']} has no such setting")
+        if key in defaults:
+            axes[key] = _values(key, values, defaults[key], depth)
+        elif key not in BUILT_IN or f"search.{key}" in spec.config["changed"]:
+            raise InputError(f"search.{key}: method {spec.method.name} has no such setting")
     if math.prod(map(len, axes.values())) > MAX_CELLS:
         raise InputError(f"the search is larger than the limit of {MAX_CELLS} cells")
-    tried = [{key: method[key] for key in axes}]
+    tried = [{key: defaults[key] for key in axes}]
     for values in itertools.product(*axes.values()):
-        if (settings := dict(zip(axes, values, strict=True))) not in tried:
+        settings = dict(zip(axes, values, strict=True))
+        if settings not in tried:
             tried.append(settings)
     if len(tried) == 1:
-        raise InputError(f"there is nothing to search for method {method['name']}: add +search.KEY=[...]")
+        raise InputError(f"there is nothing to search for method {spec.method.name}: add +search.KEY=[...]")
     return tried
 
 

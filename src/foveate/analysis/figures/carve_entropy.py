@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.analysis.estimates import correlation, mean, show
-from foveate.analysis.plates import Plate, Plates, band, panels
+from foveate.analysis.figures.estimates import correlation, mean, show
+from foveate.analysis.figures.plates import Plate, Plates, band, panels
 from foveate.methods.base import Layers
 from foveate.report.inputs import ScoredCell
 from foveate.report.statistics import Estimate

@@ -1,0 +1,1 @@
+"""`foveate analyze`: the figures of the CARVE and AdaIAT papers, each with its data."""

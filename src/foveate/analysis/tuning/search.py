@@ -1,0 +1,172 @@
+"""The two stages of tuning: the search, and the test of its winner on the held-out images."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from omegaconf import OmegaConf
+from pydantic import Field
+
+from foveate import outputs
+from foveate.analysis.rows import save_rows
+from foveate.analysis.tuning.space import candidates
+from foveate.analysis.tuning.splits import part_of
+from foveate.config import Config
+from foveate.errors import InputError
+from foveate.methods.base import Steering
+from foveate.report.inputs import ScoredCell, Sweep
+from foveate.report.metrics import metric, tabled
+from foveate.report.statistics import Counts, paired_difference
+from foveate.report.tables import interval
+from foveate.report.write import write_report
+from foveate.sweep.building import build_methods
+from foveate.sweep.cluster import under_torchrun
+from foveate.sweep.execute import execute, explain, plan_checked
+from foveate.sweep.labels import variant
+from foveate.sweep.plan import Planner
+from foveate.sweep.saved import set_aside
+from foveate.sweep.settings import BASELINE, CellSpec, Run, Settings, Share
+
+GUARDED = ("f1", "distinct_1")  # steering can avoid hallucinations by saying less, or by repeating itself
+
+log = logging.getLogger(__name__)
+
+
+class Tuning(Settings):
+    search: Config
+    held_out: Annotated[float, Field(gt=0, lt=1)]
+    max_fall: Share
+
+
+def tune(run: Run) -> bool:
+    searching = search_run(run)
+    spec, output = run.cells[0], run.settings.output
+    tuning = Tuning.parse(spec.config)
+    method_file = output / "conf" / "method" / f"{spec.method.name}_tuned.yaml"
+    results = [method_file, output / "held_out.csv"]
+    outputs.check_free(results)
+    earlier = [file for file in results if file.exists()]
+    if earlier:
+        set_aside(earlier, output)
+
+    search = _stage(searching, "search")
+    if not explain(search):
+        log.error("the search is incomplete, so no winner is chosen")
+        return False
+    baseline, *tried = search.cells
+    steers = any(isinstance(method, Steering) for method in build_methods(spec))
+    winner = choose(baseline, tried, tuning.max_fall if steers else None)
+
+    part = part_of(spec, tuning.held_out, held_out=True)
+    finalists = [_baseline(part), part.with_method(spec.config["method"], "defaults")]
+    if winner:
+        finalists.append(part.with_method(winner.config["method"], "tuned"))
+    held_out = _stage(replace(run, cells=finalists), "held_out")
+    if not explain(held_out):
+        return False
+    _compare(held_out.cells, output / "held_out.csv")
+    if winner is None:
+        log.error("every setting lowered F1 or Distinct-1, so none is written: widen the search, or raise max_fall")
+        return False
+    _write_method(winner, method_file)
+    remark = ", the defaults" if winner is tried[0] else ""
+    print(f"\nthe winner of {len(tried)} is {winner.label.variant}{remark}")
+    print(f"use it with: --config-dir {output / 'conf'} method={method_file.stem}")
+    return True
+
+
+def search_run(run: Run) -> Run:
+    """The first stage: the baseline, the defaults, then the other candidates."""
+    spec = run.only_cell("tune one model, dataset and method, and list values as in search.p=[0.1,0.2]")
+    if under_torchrun():
+        raise InputError("tuning has two stages, which torchrun cannot join: use workers= or a launcher")
+    tuning = Tuning.parse(spec.config)
+    part = part_of(spec, tuning.held_out, held_out=False)
+    planner, first_sample = Planner(run.settings), replace(run, cells=[part.changed(limit=1)])
+    (planned,) = planner.plan(first_sample.cells, download=False)
+    if planned.error:
+        raise InputError(planned.error)
+    if planned.downloads and not run.settings.dry_run:  # the candidates depend on the checkpoint's depth
+        (planned,) = plan_checked(first_sample, planner)
+    depth = planned.checkpoint.shape.layers if planned.checkpoint else spec.model.depth
+    tried = [
+        part.with_method(spec.config["method"] | settings, variant(settings, list(settings)))
+        for settings in candidates(spec, tuning.search, depth)
+    ]
+    for candidate in tried:
+        planner.plan_method(candidate, download=False)
+    return replace(run, cells=[_baseline(part), *tried])
+
+
+def choose(baseline: ScoredCell, tried: list[ScoredCell], max_fall: float | None) -> ScoredCell | None:
+    """The best by the headline metric, and the earliest of equals.
+
+    With `max_fall`, a candidate must keep the guarded metrics that close to the baseline's. None if none does.
+    """
+    plain = _scores(baseline)
+    headline = next(iter(plain))
+    floors = {}
+    if max_fall is not None:
+        floors = {name: plain[name] * (1 - max_fall) for name in GUARDED if name in plain}
+    allowed = []
+    for cell in tried:
+        scores = _scores(cell)
+        if headline in scores and all(scores.get(name, 0) >= floor for name, floor in floors.items()):
+            allowed.append((scores[headline] * (metric(headline).better or 1), cell))
+    return max(allowed, key=lambda pair: pair[0])[1] if allowed else None
+
+
+def _scores(cell: ScoredCell) -> dict[str, float]:
+    return {name: found.value for name, found in Counts.of(cell).estimates().items()}
+
+
+def _baseline(spec: CellSpec) -> CellSpec:
+    return spec.with_method(BASELINE, steer=None)
+
+
+def _stage(run: Run, name: str) -> Sweep:
+    """A sweep with its own report, in a folder of that name."""
+    place = {"name": f"{run.settings.name}_{name}", "output": str(run.settings.output / name)}
+    stage = Run.of([config | place for config in run.configs], run.command, run.launcher_arguments)
+    with execute(stage) as sweep:
+        assert sweep is not None
+        write_report(sweep, stage.settings.output)
+    return sweep
+
+
+def _compare(finalists: list[ScoredCell], path: Path) -> None:
+    """Print and save the paired differences, the winner's first."""
+    names = [cell.label.variant or "baseline" for cell in finalists]
+    images = Counts.of(finalists[0]).images
+    print(f"\nHeld out: {images:,} image{'s' * (images != 1)}; differences with 95% intervals")
+    rows = []
+    for ours, theirs in [(2, 1), (2, 0), (1, 0)] if len(finalists) == 3 else [(1, 0)]:
+        differences = paired_difference(finalists[ours], finalists[theirs])
+        for name, (change, reference, verdict) in differences.items():
+            value = reference + change.value
+            rows.append(
+                {"cell": names[ours], "against": names[theirs], "metric": name, "value": value, "reference": reference}
+                | dict(zip(("difference", "low", "high", "n"), change, strict=True), verdict=verdict)
+            )
+            if name in tabled(differences):
+                show = metric(name).show
+                print(
+                    f"  {metric(name).title}: {names[ours]} {show(value)}, {names[theirs]} {show(reference)}: "
+                    f"{show(change.value, '+')} {interval(name, change, '+')} {verdict}"
+                )
+    save_rows(rows, path)
+
+
+def _write_method(winner: ScoredCell, path: Path) -> None:
+    settings = {key: _literal(value) for key, value in winner.config["method"].items() if key != "name"}
+    model, _, _, protocol, dataset = (" ".join(name.split()) for name in winner.label)
+    origin = f"# Tuned for {model}, protocol {protocol}, on {len(winner.rows):,} samples of {dataset}.\n"
+    with outputs.writing(path) as scratch:
+        scratch.write_bytes((origin + OmegaConf.to_yaml(settings)).encode())
+
+
+def _literal(value: Any) -> Any:
+    """Escape what OmegaConf would read as an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

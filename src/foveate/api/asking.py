@@ -1,0 +1,100 @@
+"""Single questions, answered without a dataset or a store."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from PIL.Image import Image
+
+from foveate.api.reply import Reply
+from foveate.engine.passes import Plan
+from foveate.errors import InputError
+from foveate.focus import Focus
+from foveate.images import ImageFile, load_image, to_rgb
+from foveate.methods.base import Answer, Question, Steering
+from foveate.methods.baseline import Baseline
+from foveate.sweep.cell import Cell
+from foveate.sweep.settings import RunSettings, Settings
+
+if TYPE_CHECKING:
+    from foveate.models.base import Model
+
+Picture = Image | Path | str
+# These settings choose samples or keep results, so they can do nothing for a single question.
+NOT_FOR_QUESTIONS = (
+    "dataset",
+    "data",
+    "limit",
+    "subset",
+    "latency",
+    "pictures",
+    "logger",
+    "reuse",
+    "reference",
+    "note",
+)
+
+
+class AskSettings(Settings):
+    task: Literal["open", "yes_no", "choice", "caption"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Request:
+    image: Picture
+    text: str
+    cell: Cell
+
+
+def answer_all(model: Model, requests: Sequence[Request], settings: RunSettings) -> list[Reply]:
+    """Answer in one batch, sharing the work on each image. The first failure is raised."""
+    from foveate.sweep.generation import Scene, run_scenes  # imports torch
+
+    by_image = defaultdict(list)
+    for request in requests:
+        image = request.image
+        by_image[id(image) if isinstance(image, Image) else Path(image)].append(request)
+    scenes = []
+    for group in by_image.values():
+        jobs = [(request, partial(_reply, request, model.shape.layers)) for request in group]
+        scenes.append(Scene(partial(_open, group[0].image), jobs))
+    replies = {}
+    for outcomes in run_scenes(model, scenes, settings):
+        for outcome in outcomes:
+            if outcome.error:
+                raise outcome.error
+            replies[outcome.tag] = outcome.value
+    return [replies[request] for request in requests]
+
+
+def _reply(request: Request, depth: int, image: Image) -> Plan[Reply]:
+    from foveate.sweep.generation import checked_answer, make_question
+
+    cell = request.cell
+    task = AskSettings.parse(cell.spec.config).task
+    if not request.text.strip() and task != "caption":
+        raise InputError("the question is empty")
+    wording = cell.spec.protocol.word(task, request.text)
+    question = make_question(cell, wording, image)
+    has_no_map = type(cell.method) is Baseline or type(cell.method).__call__ is Steering.__call__
+    plan = _with_attention(cell, question, depth) if has_no_map else cell.method(question)
+    answer = checked_answer((yield from plan))
+    return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, image, answer.focus)
+
+
+def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
+    """The answer, with its own mean attention in CARVE's layers as the map."""
+    first, last = (min(layer, depth - 1) for layer in cell.spec.model.carve_layers or (0, depth))
+    edit = cell.method if isinstance(cell.method, Steering) else cell.steer
+    (result,) = yield [question.ask(edit=edit, watch=range(first, last + 1))]
+    answer = yield from cell.method(question)  # the same pass, so it is not run again
+    return dataclasses.replace(answer, focus=Focus(result.attention.mean((0, 1)), result.window))
+
+
+def _open(image: Picture) -> Image:
+    return to_rgb(image) if isinstance(image, Image) else load_image(ImageFile(Path(image).expanduser()))

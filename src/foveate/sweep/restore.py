@@ -1,0 +1,88 @@
+"""A saved run, scored again from what the store holds now. This is `foveate report`."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from foveate.config import Config, flatten
+from foveate.errors import InputError
+from foveate.report.inputs import Sweep
+from foveate.sweep.cell import Cell
+from foveate.sweep.collect import collect, collect_files
+from foveate.sweep.execute import make_sweep
+from foveate.sweep.plan import Planner
+from foveate.sweep.saved import SavedCell, SavedRun, read_run
+from foveate.sweep.settings import Run, ScoringSpec
+
+MAY_DIFFER = ("logger", "pictures", "store", "reference")  # from the saved run's
+
+
+@contextmanager
+def restored(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -> Iterator[Sweep]:
+    """The run that was saved in a folder. Its relative paths hold for as long as the block.
+
+    `asked` are the configs of the command line, which set the `overridden` keys.
+    """
+    folder = folder.resolve()
+    saved = read_run(folder)
+    if saved is None:
+        raise InputError(f"{folder} holds no run.json: set output= to the folder of a run")
+    _apply_overrides(saved, asked, overridden, folder)
+    with chdir(saved.folder if Path(saved.folder).is_dir() else "."):
+        sys.path.extend(saved.python_path)
+        if not saved.cells:
+            yield make_sweep(saved, collect_files([ScoringSpec.of(config) for config in saved.configs]))
+            return
+        run = Run.of(saved.configs)
+        planner = Planner(run.settings)
+        cells = []
+        for spec, state in zip(run.cells, saved.cells, strict=True):
+            cell = Cell(spec, state.error, seeded=state.seeded, timed_on=state.timed_on)
+            if state.keys:
+                cell.key, *cell.borrowed = state.keys
+            planner.plan_samples(cell)
+            cells.append(cell)
+        _refuse_if_answers_are_lost(saved, cells, planner, folder)
+        yield make_sweep(saved, collect(cells, planner.store, saved.failures))
+
+
+def _apply_overrides(saved: SavedRun, asked: Sequence[Config], overridden: Sequence[str], folder: Path) -> None:
+    changes = {key: asked[0][key] for key in MAY_DIFFER if key in overridden or key == "logger"}
+    if "store" in changes:
+        changes["store"] = str(Path(str(changes["store"])).expanduser().resolve())
+    saved.configs = [config | changes for config in saved.configs]
+    for key in set(overridden) - {"output", "store"}:
+        if not _values(asked, key) <= _values(saved.configs, key):
+            raise InputError(f"the run in {folder} had another {key}: use `foveate run`, which reuses the store")
+
+
+def _values(configs: Sequence[Config], key: str) -> set[str]:
+    """What a setting, or a group's choice, is in these cells."""
+    return {repr(flat.get(f"{key}.name", flat.get(key))) for flat in map(flatten, configs)}
+
+
+def _refuse_if_answers_are_lost(saved: SavedRun, cells: Sequence[Cell], planner: Planner, folder: Path) -> None:
+    """A report never replaces tables by emptier ones."""
+    now = [SavedCell.of(cell, planner.store).answers or 0 for cell in cells]
+    if saved.format == 1:
+        lost = _reported_answers(folder) - sum(now)
+    else:
+        lost = sum(max(0, (state.answers or 0) - count) for state, count in zip(saved.cells, now, strict=True))
+    if lost <= 0:
+        return
+    new_errors = [cell.error for cell, state in zip(cells, saved.cells, strict=True) if cell.error != state.error]
+    unreadable = [reason for cell in cells for _, reason in cell.unreadable]
+    elsewhere = f"they are not in {planner.store.folder.resolve()}, or their questions or images have changed"
+    cause = next(iter(new_errors + unreadable), f"{elsewhere}; if the store has moved, set store=")
+    raise InputError(f"{lost:,} answers of this run cannot be found ({cause}), so {folder} is left as it is")
+
+
+def _reported_answers(folder: Path) -> int:
+    """Release 0.1.0 did not count its answers in `run.json`."""
+    samples = folder / "samples.jsonl"
+    if not samples.is_file():
+        return 0
+    with samples.open("rb") as lines:
+        return sum(1 for line in lines if json.loads(line).get("prediction") is not None)

@@ -1,0 +1,68 @@
+"""Tells the user why stored results are not used, or what was accepted with `reuse=any`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from foveate.sweep.cell import Cell, Work
+from foveate.sweep.plan import Planner
+from foveate.sweep.store import Store, StoredCell
+
+MOST_REASONS = 4
+
+
+def why_regenerated(work: Work, planner: Planner) -> list[str]:
+    """One line for each reason why cells are generated although the store has answers to the same request."""
+    reasons: dict[str, list[Cell]] = {}
+    for cell in dict.fromkeys(todo.cell for todo in work.todo):
+        earlier = _earlier_results(cell, planner)
+        if earlier:
+            reasons.setdefault(_reason(cell, earlier, planner), []).append(cell)
+    return [f"generating {name_cells(cells)} again: {reason}" for reason, cells in reasons.items()]
+
+
+def reuse_remark(cells: Sequence[Cell], store: Store) -> str:
+    """What a report says when some of its answers come from other code, versions or devices."""
+    counts: Counter[str] = Counter()
+    differences: dict[str, None] = {}
+    for cell in cells:
+        if not cell.borrowed:
+            continue
+        used = Counter(found.cell_key for found in cell.find(store) if found and found.cell_key != cell.key)
+        counts += used
+        for stored in filter(None, map(store.describe, used)):
+            differences |= dict.fromkeys(cell.provenance.identity.differences(stored.identity))
+    if not counts:
+        return ""
+    reasons = _listed(list(differences))
+    return f"With reuse=any, {counts.total():,} of these answers come from other code or versions ({reasons})."
+
+
+def name_cells(cells: Sequence[Cell]) -> str:
+    return str(cells[0].label) if len(cells) == 1 else f"{len(cells)} cells"
+
+
+def _earlier_results(cell: Cell, planner: Planner) -> StoredCell | None:
+    """The latest stored cell that was asked for in the same way, and holds answers that this one lacks."""
+    request = cell.request
+    for stored in planner.stored_cells:
+        if stored.key not in cell.keys and (
+            stored.request == request or cell.provenance.asks_the_same(stored.identity)
+        ):
+            pairs = zip(cell.find(planner.store, [stored.key]), cell.find(planner.store), strict=True)
+            if any(theirs and not ours for theirs, ours in pairs):
+                return stored
+    return None
+
+
+def _reason(cell: Cell, earlier: StoredCell, planner: Planner) -> str:
+    changed_files = [f"the file {path} changed" for path in planner.changed_files(earlier.key)]
+    differences = cell.provenance.identity.differences(earlier.identity) + changed_files
+    reason = _listed(differences) or "a file that its code reads changed"
+    if cell.provenance.asks_the_same(earlier.identity) and not changed_files:
+        reason += " (reuse=any would accept the stored results)"
+    return reason
+
+
+def _listed(reasons: list[str]) -> str:
+    shown = "; ".join(reasons[:MOST_REASONS])
+    return f"{shown}; and {len(reasons) - MOST_REASONS} more" if len(reasons) > MOST_REASONS else shown
