@@ -7,12 +7,16 @@ from typing import Literal
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from foveate.records import Box, Window, pack, unpack
 
 Size = tuple[int, int]  # width, height
 MAX_ENLARGED_PIXELS = 50_000_000  # covering a 5759x1440 image with a thin strip would otherwise take gigabytes
+MAX_CROP_PIXELS = 1024**2  # `enlarged_crop` enlarges no further: beyond it, a crop only costs more tokens
+COARSE_CELLS = 8  # along each side of a coarse map
+PEAK_BLUR = 0.15  # of a map's side: the standard deviation of the blur that `square_at_peak` applies
+PEAK_PLACES = 64  # along each side of a map, where its peak may lie
 
 
 def seen_box(window: Window, size: Size) -> Box:
@@ -67,6 +71,42 @@ def magnify(image: Image.Image, mask: NDArray[np.bool_], keep_aspect: bool = Tru
     return crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
 
 
+def enlarged_crop(image: Image.Image, box: Box) -> Image.Image:
+    """The box, enlarged towards the image's area, so that a model with dynamic resolution also sees it magnified."""
+    if box == (0, 0, *image.size):
+        return image
+    crop = image.crop(box)
+    scale = math.sqrt(min(image.width * image.height, MAX_CROP_PIXELS) / (crop.width * crop.height))
+    return ImageOps.scale(crop, max(scale, 1), Image.Resampling.LANCZOS)
+
+
+def coarse_maps(attention: NDArray) -> NDArray[np.float32]:
+    """[step, 8, 8] from [step, layer, row, column]: the mean over layers, on a grid that is the same for any model."""
+    maps = [Image.fromarray(grid) for grid in attention.mean(axis=1, dtype=np.float32)]
+    return np.stack([grid.resize((COARSE_CELLS, COARSE_CELLS), Image.Resampling.BOX) for grid in maps])
+
+
+def square_at_peak(focus: "Focus", side: float, size: Size) -> Box:
+    """A square with `side` squared of the image's area, about the blurred map's peak, and moved into the image."""
+    places = (np.arange(PEAK_PLACES) + 0.5) / PEAK_PLACES
+
+    def blur(cells: int) -> NDArray:
+        centres = (np.arange(cells) + 0.5) / cells
+        return np.exp(-0.5 * ((places[:, None] - centres) / PEAK_BLUR) ** 2)
+
+    rows, columns = focus.grid.shape
+    blurred = blur(rows) @ focus.grid @ blur(columns).T
+    row, column = np.unravel_index(blurred.argmax(), blurred.shape)
+    start, end = np.array(focus.window[:2]), np.array(focus.window[2:])
+    peak = start + (end - start) * (places[column], places[row])
+
+    extent = np.clip(int(side * math.sqrt(size[0] * size[1])), 1, size)
+    corner = np.clip(peak - extent / 2, 0, size - extent).astype(int)
+    left, top = corner.tolist()
+    right, bottom = (corner + extent).tolist()
+    return left, top, right, bottom
+
+
 @dataclass(frozen=True)
 class Focus:
     """Where a method looked: a map over the token grid and, if it masks, the rule that turns the map into a mask."""
@@ -89,6 +129,12 @@ class Focus:
             raise ValueError("this method crops without a mask")
         score = enlarge_map(self.grid, self.window, size, self.smooth)
         return self._on_image(select_regions(score, self.p, self.k, self.k_is), size, False)
+
+    def within(self, box: Box, size: Size) -> "Focus":
+        """This map of a crop, placed on the whole image. The crop showed `box`, at `size` pixels."""
+        left, top, right, bottom = self.window
+        x, y = (box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1]
+        return replace(self, window=(box[0] + left * x, box[1] + top * y, box[0] + right * x, box[1] + bottom * y))
 
     def _on_image(self, seen: NDArray, size: Size, fill: float) -> NDArray:
         left, top, right, bottom = seen_box(self.window, size)

@@ -108,10 +108,10 @@ class AttentionSteering(Steering):
         return self.layers[0] <= layer <= self.layers[1]
 
 
-def as_window(layers: int | Sequence[int]) -> Layers:
+def as_window(layers: int | Sequence[int], key: str = "layers") -> Layers:
     ends: list[Any] = list(layers) if isinstance(layers, list | tuple) else [layers]
     sound = len(ends) in (1, 2) and all(map(is_whole, ends)) and ends == sorted(ends)
-    check(sound, "layers", ends, "one layer or [first,last], counted from 0")
+    check(sound, key, ends, "one layer or [first,last], counted from 0")
     return ends[0], ends[-1]
 
 

@@ -15,3 +15,4 @@ hgai: {layers: [6, 19], alpha: 0.5}
 iat: {layers: [6, 19], alpha: 0.8}
 adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 16, base: 448}
+zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled to this depth

@@ -15,3 +15,4 @@ hgai: {layers: [5, 16], alpha: 0.5} # ours
 iat: {layers: [5, 16], alpha: 0.8} # ours
 adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 13, base: 384} # ours
+zoom: {layers: [19, 28], word_layers: [9, 18]} # ours: SmolVLM-256M's, scaled to this depth

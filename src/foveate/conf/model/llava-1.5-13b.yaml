@@ -15,6 +15,7 @@ hgai: {layers: [6, 21], alpha: 0.5} # ours
 iat: {layers: [6, 21], alpha: 0.8} # ours
 adaiat: {layers: [6, 21], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 18, base: 336} # ours
+zoom: {layers: [25, 38], word_layers: [12, 24]} # ours: SmolVLM-256M's, scaled to this depth
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

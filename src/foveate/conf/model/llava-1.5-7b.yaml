@@ -15,6 +15,7 @@ hgai: {layers: [5, 17], alpha: 0.5}
 iat: {layers: [5, 17], alpha: 0.8}
 adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: authors-llava-1.5-7b}
 vicrop: {layer: 14, base: 336}
+zoom: {layers: [20, 30], word_layers: [10, 19]} # ours: SmolVLM-256M's, scaled to this depth
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

@@ -15,3 +15,4 @@ hgai: {layers: [5, 17], alpha: 0.5}
 iat: {layers: [5, 17], alpha: 0.8}
 adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 14, base: 336}
+zoom: {layers: [20, 30], word_layers: [10, 19]} # ours: SmolVLM-256M's, scaled to this depth

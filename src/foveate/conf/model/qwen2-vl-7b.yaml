@@ -15,6 +15,7 @@ hgai: {layers: [4, 15], alpha: 0.5}
 iat: {layers: [4, 15], alpha: 0.8}
 adaiat: {layers: [4, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 12, base: 224}
+zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to this depth
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
 authors:

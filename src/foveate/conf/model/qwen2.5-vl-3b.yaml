@@ -15,6 +15,7 @@ hgai: {layers: [6, 19], alpha: 0.5} # ours
 iat: {layers: [6, 19], alpha: 0.8} # ours
 adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 22, base: 224} # released
+zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled to this depth
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

@@ -15,6 +15,7 @@ hgai: {layers: [4, 15], alpha: 0.5} # ours
 iat: {layers: [4, 15], alpha: 0.8} # ours
 adaiat: {layers: [5, 15], alpha: 9, beta: 0.25, stats: authors-qwen2.5-vl-7b} # released
 vicrop: {layer: 22, base: 224} # released
+zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to this depth
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

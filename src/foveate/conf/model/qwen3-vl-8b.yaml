@@ -15,6 +15,7 @@ hgai: {layers: [6, 19], alpha: 0.5}
 iat: {layers: [6, 19], alpha: 0.8}
 adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 16, base: 256}
+zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled to this depth
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
 authors:

@@ -15,3 +15,4 @@ hgai: {layers: [5, 16], alpha: 0.5}
 iat: {layers: [5, 16], alpha: 0.3}
 adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 13, base: 336}
+zoom: {layers: [19, 28], word_layers: [9, 18]}
