@@ -1,9 +1,9 @@
 """Text scenes: photos with a small sign, number plate or tag drawn on them, and a question about it.
 
-    python scripts/make_signs.py FOLDER PHOTO... [--count N] [--seed S]
+    python scripts/make_signs.py FOLDER PHOTO... [--count N] [--seed S] [--areas LOW HIGH] [--crowded SHARE]
 
 Writes the pictures and `signs.jsonl`, a file for `dataset=custom` whose `target` is the sign's box. Size, font, colour,
-contrast, angle and text vary. Half of the scenes also hold a sign of another kind, which the question is not about.
+contrast, angle and text vary. A crowded scene also holds a sign of another kind, which the question is not about.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
 Box = tuple[int, int, int, int]
+Areas = tuple[float, float]  # of the smallest and the largest sign, as shares of the photo
 
 WORDS = """exit open sale taxi hotel pizza bank cafe slow park books museum bakery danger closed tickets police school
 market river beach garden bridge station library cinema office harbor pharmacy water music Lindell Marlow Oakridge
@@ -36,7 +37,6 @@ COLOURS = {  # the name that a question uses: the sign's colour, and its letters
     "black": ("#1c1c1e", "#e6dcb8"),
 }
 SIDES = (1024, 1280, 1600)  # of the photo, in pixels
-AREAS = (0.0006, 0.005)  # the smallest and largest sign, as a share of the photo
 MAX_ANGLE = 14  # degrees
 
 
@@ -90,9 +90,9 @@ def overlap(first: Box, second: Box) -> bool:
     return first[0] < second[2] and second[0] < first[2] and first[1] < second[3] and second[1] < first[3]
 
 
-def place(image: Image.Image, sign: Sign, taken: list[Box], rng: random.Random) -> Box:
+def place(image: Image.Image, sign: Sign, areas: Areas, taken: list[Box], rng: random.Random) -> Box:
     """Draw the sign on a free spot of the image, and return its box."""
-    share = math.exp(rng.uniform(*np.log(AREAS)))
+    share = math.exp(rng.uniform(*np.log(areas)))
     panel = paint(sign, share * image.width * image.height, rng)
     while True:
         left = round(rng.uniform(0.03, 0.97) * (image.width - panel.width))
@@ -103,17 +103,17 @@ def place(image: Image.Image, sign: Sign, taken: list[Box], rng: random.Random) 
             return box
 
 
-def scene(photo: Image.Image, rng: random.Random) -> tuple[Image.Image, Sign, Box]:
+def scene(photo: Image.Image, areas: Areas, crowded: float, rng: random.Random) -> tuple[Image.Image, Sign, Box]:
     side = rng.choice(SIDES)
     image = ImageOps.contain(photo.convert("RGB"), (side, side), Image.Resampling.BICUBIC)
     kind = rng.choice([word_sign, word_sign, number_plate, number_tag])
     colour = rng.choice(["white", "yellow"] if kind is number_plate else list(COLOURS))
     sign = kind(rng, colour)
-    target = place(image, sign, [], rng)
-    if rng.random() < 0.5:
+    target = place(image, sign, areas, [], rng)
+    if rng.random() < crowded:
         other_kind = number_tag if kind is word_sign else word_sign
         other_colour = rng.choice([name for name in COLOURS if name != colour])
-        place(image, other_kind(rng, other_colour), [target], rng)
+        place(image, other_kind(rng, other_colour), areas, [target], rng)
     return image.filter(ImageFilter.GaussianBlur(rng.uniform(0.3, 0.8))), sign, target
 
 
@@ -123,13 +123,16 @@ def main() -> None:
     parser.add_argument("photos", type=Path, nargs="+")
     parser.add_argument("--count", type=int, help="how many scenes; by default, one for each photo")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--areas", type=float, nargs=2, default=(0.0006, 0.005), help="a sign's share of its photo")
+    parser.add_argument("--crowded", type=float, default=0.5, help="the share of scenes with a second sign")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     lines = []
     for number in range(options.count or len(options.photos)):
         photo = options.photos[number % len(options.photos)]
         name = f"{photo.stem}-{number}"
-        image, sign, target = scene(Image.open(photo), random.Random(f"{options.seed} {name}"))
+        rng = random.Random(f"{options.seed} {name}")
+        image, sign, target = scene(Image.open(photo), options.areas, options.crowded, rng)
         image.save(options.folder / f"{name}.jpg", quality=80)
         row = {"id": name, "image": f"{name}.jpg", "question": sign.question, "answer": sign.text, "target": target}
         lines.append(json.dumps(row) + "\n")
