@@ -1,1 +1,10 @@
-"""One small adapter a model family. `style` and `checkpoint` import no torch, so that plans stay quick."""
+"""One small adapter for each model family, and what the adapters share.
+
+base                         the adapter class. Each family's file overrides what that family does differently
+inputs, tiling, text, style  what a model is given: prepared images, their geometry, and prompts
+folders, checkpoint, support what is known of a checkpoint without loading it
+loading, placement           from a checkpoint to an adapter, on one device or several
+language and the rest        transformers' decoder, as the engine runs it
+
+`style`, `folders`, `checkpoint` and `support` import no torch, so that planning a run stays quick.
+"""

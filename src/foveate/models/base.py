@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -44,7 +44,9 @@ class Model:
         self.tokenizer = PromptTokenizer(processor.tokenizer)
         self.image_id: int = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
         eos = network.generation_config.eos_token_id
-        self.eos_ids = frozenset(np.atleast_1d(processor.tokenizer.eos_token_id if eos is None else eos).tolist())
+        if eos is None:
+            eos = processor.tokenizer.eos_token_id
+        self.eos_ids = frozenset(np.atleast_1d(eos).tolist())
         text = network.get_decoder().config
         layers, heads = text.num_hidden_layers, text.num_attention_heads
         self.shape = Shape(network.config.model_type, layers, heads, recurrent=recurrent_layers(config))
@@ -100,6 +102,12 @@ class Model:
         channels_first = torch.from_numpy(np.array(image)).permute(2, 0, 1)
         options |= {"input_data_format": "channels_first", "do_convert_rgb": False, "return_tensors": "pt"}
         return self.processor.image_processor([channels_first], **options)
+
+    def encode_tiles(self, tower: Callable[[Tensor], Tensor], views: Sequence[View]) -> Tensor:
+        """[tile, token, hidden] for all views. A CPU is quickest on one tile at a time, which fits its cache."""
+        tiles = torch.cat([view.pixels.flatten(0, -4) for view in views]).to(self.device, self.dtype)
+        batches = tiles.split(1) if self.device.type == "cpu" else [tiles]
+        return torch.cat([tower(batch) for batch in batches])
 
     def view(self, image: Image.Image, style: Style) -> View:
         image = image if image.mode == "RGB" else to_rgb(image)  # a method may hand over any kind

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from PIL import Image
 from torch import Tensor
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
@@ -43,6 +42,7 @@ class InternVL(Model):
         return self.processor.start_image_token + self.processor.image_token + self.processor.end_image_token
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
-        tiles = torch.cat([view.pixels for view in views]).to(self.device, self.dtype)
-        embeddings = self.network.model.get_image_features(tiles).pooler_output
-        return embeddings.flatten(0, 1).split([view.tokens for view in views])
+        return self.encode_tiles(self._tower, views).flatten(0, 1).split([view.tokens for view in views])
+
+    def _tower(self, tiles: Tensor) -> Tensor:
+        return self.network.model.get_image_features(tiles).pooler_output

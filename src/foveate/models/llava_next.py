@@ -58,18 +58,20 @@ class LlavaNext(Model):
         return Tiling(thumbnail.size + with_separators.size, (TokenGrid(thumbnail), stitched))
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
-        # The steps of `get_image_features`, which cannot take a thumbnail alone.
-        model, config = self.network.model, self.network.config
-        tiles = torch.cat([view.pixels for view in views]).to(self.device, self.dtype)
-        states = model.vision_tower(tiles, output_hidden_states=True).hidden_states
-        patches = torch.cat([states[layer] for layer in np.atleast_1d(config.vision_feature_layer)], dim=-1)
-        strategy = config.vision_feature_select_strategy
-        if strategy == "default":
-            patches = patches[:, 1:]  # without the class token
-        by_view = model.multi_modal_projector(patches).split([len(view.pixels) for view in views])
+        """The steps of `get_image_features`, which cannot take a thumbnail alone."""
+        model, strategy = self.network.model, self.network.config.vision_feature_select_strategy
+        by_view = self.encode_tiles(self._tower, views).split([len(view.pixels) for view in views])
         sizes = [view.size[::-1] for view in views]
         embeddings, _ = model.pack_image_features(by_view, sizes, strategy, model.image_newline)
         return embeddings
+
+    def _tower(self, tiles: Tensor) -> Tensor:
+        model, config = self.network.model, self.network.config
+        states = model.vision_tower(tiles, output_hidden_states=True).hidden_states
+        patches = torch.cat([states[layer] for layer in np.atleast_1d(config.vision_feature_layer)], dim=-1)
+        if config.vision_feature_select_strategy == "default":
+            patches = patches[:, 1:]  # without the class token
+        return model.multi_modal_projector(patches)
 
     def _canvas(self, size: tuple[int, int]) -> tuple[int, int]:
         """Rows and columns of the tokens of all tiles, padding included."""

@@ -1,5 +1,6 @@
 """Qwen2-VL and 2.5-VL: the token grid follows the image's shape, and positions have three axes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -27,12 +28,12 @@ class Qwen(Model):
 
     def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
         processor = self.processor.image_processor
-        size = [max(length, -(-max(image.size) // MAX_ASPECT)) for length in image.size]
+        size = _within_aspect_limit(*image.size)
         if style.snap:
             cell = processor.patch_size * processor.merge_size
-            cells = [max(1, round(length / cell)) for length in size]
-            size = [cell * max(count, -(-max(cells) // MAX_ASPECT)) for count in cells]
-        resized = image if tuple(size) == image.size else image.resize((size[0], size[1]), Image.Resampling.BICUBIC)
+            columns, rows = _within_aspect_limit(*(max(1, round(length / cell)) for length in size))
+            size = (columns * cell, rows * cell)
+        resized = image if size == image.size else image.resize(size, Image.Resampling.BICUBIC)
         limits = {"shortest_edge": processor.size["shortest_edge"]}
         limits["longest_edge"] = style.max_pixels or processor.size["longest_edge"]
         inputs = self.process(resized, size=limits)
@@ -64,6 +65,11 @@ class Qwen(Model):
 
 class Qwen2(Qwen):
     model_type = "qwen2_vl"
+
+
+def _within_aspect_limit(width: int, height: int) -> tuple[int, int]:
+    shortest = math.ceil(max(width, height) / MAX_ASPECT)
+    return max(width, shortest), max(height, shortest)
 
 
 def _attend_in_windows(module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **_: Any) -> Tensor:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -47,8 +46,9 @@ class SmolVLM(Model):
         return "\n".join(lines) + "\n\n" + thumbnail
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
-        # Not `get_image_features`, which waits for the device to look for padding, and there is none.
-        tiles = torch.cat([view.pixels[0] for view in views]).to(self.device, self.dtype)
+        return self.encode_tiles(self._tower, views).flatten(0, 1).split([view.tokens for view in views])
+
+    def _tower(self, tiles: Tensor) -> Tensor:
+        """Not `get_image_features`, which waits for the device to look for padding. There is none."""
         model = self.network.model
-        embeddings = model.connector(model.vision_model(pixel_values=tiles).last_hidden_state)
-        return embeddings.flatten(0, 1).split([view.tokens for view in views])
+        return model.connector(model.vision_model(pixel_values=tiles).last_hidden_state)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-SLOT = "\0"
+SLOT = "\0"  # marks the place of the user's text in a rendered template
 
 
 class PromptTokenizer:
@@ -29,9 +29,11 @@ class PromptTokenizer:
 
     def _encode_start(self, text: str) -> list[int]:
         bos = self._tokenizer.bos_token
-        return self._tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos)), verbose=False)
+        has_bos = bos is not None and text.startswith(bos)  # some templates write it themselves
+        return self._tokenizer.encode(text, add_special_tokens=not has_bos, verbose=False)
 
     @cached_property
     def _plain(self) -> Tokenizer:
+        """The same tokenizer without its control tokens."""
         settings = json.loads(self._tokenizer.backend_tokenizer.to_str())
         return Tokenizer.from_str(json.dumps(settings | {"added_tokens": [], "padding": None, "truncation": None}))
