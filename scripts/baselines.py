@@ -96,12 +96,17 @@ class Baseline:
     image_options: dict[str, Any] = field(default_factory=dict)
 
     def inputs(self, images: Sequence[Image.Image], text: str) -> Any:
-        content = [*[{"type": "image"}] * len(images), {"type": "text", "text": text}]
-        prompt = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        return self.padded_inputs([images], [text])
+
+    def padded_inputs(self, images: Sequence[Sequence[Image.Image]], texts: Sequence[str]) -> Any:
+        prompts = []
+        for own_images, text in zip(images, texts, strict=True):
+            content = [*[{"type": "image"}] * len(own_images), {"type": "text", "text": text}]
+            turns = [{"role": "user", "content": content}]
+            prompts.append(self.processor.apply_chat_template(turns, add_generation_prompt=True))
         options = {"do_image_splitting": False} if self.network.config.model_type == "idefics3" else {}
-        inputs = self.processor(
-            text=[prompt], images=list(images), return_tensors="pt", **options, **self.image_options
-        )
+        options |= {"padding": True, "padding_side": "left", **self.image_options}
+        inputs = self.processor(text=prompts, images=[list(own) for own in images], return_tensors="pt", **options)
         return inputs.to(self.network.device, self.network.dtype)
 
     def image_positions(self, inputs: Any) -> Tensor:
@@ -126,11 +131,11 @@ class Baseline:
         inputs = self.inputs(images, text)
         length = inputs["input_ids"].shape[1]
         self.use(eager=False, steered=rule and Steered(rule, layers, self.image_positions(inputs), length))
-        output = self._generate(inputs, tokens, output_attentions=self.released, **options)
+        output = self.generate(inputs, tokens, output_attentions=self.released, **options)
         self.use(eager=False)
         return output.sequences[0, length:].tolist()
 
-    def _generate(self, inputs: Any, tokens: int, **options: Any) -> Any:
+    def generate(self, inputs: Any, tokens: int, **options: Any) -> Any:
         settings = {"do_sample": False, "repetition_penalty": 1.0, "return_dict_in_generate": True}
         return self.network.generate(**inputs, max_new_tokens=tokens, **settings | options)
 
@@ -143,7 +148,7 @@ class Baseline:
         if self.released:
             steps = self._without_cache(inputs, tokens)
         else:
-            steps = self._generate(inputs, tokens, output_attentions=True).attentions
+            steps = self.generate(inputs, tokens, output_attentions=True).attentions
         maps = [torch.stack([step[layer][0, :, -1, where].float().mean(0) for layer in layers]) for step in steps]
         rows = int(inputs["image_grid_thw"][0, 1]) // 2 if "image_grid_thw" in inputs else int(len(where) ** 0.5)
         return torch.stack(maps).unflatten(-1, (rows, -1)).cpu().numpy()
@@ -163,22 +168,29 @@ class Baseline:
         """The released recipe: λ 1e-8, p 0.2, at least 3 regions."""
         watched, length = range(layers[0], layers[1] + 1), 1 if steps == "start" else tokens
         asked, overall = (self.watch(image, words, length, watched) for words in (text, general))
-        shared = min(len(asked), len(overall))
-        contrast = (asked[:shared] / (overall[:shared] + 1e-8))[shared - 1 if steps == "end" else 0 :]
-        weighted = [(t + 1, grid) for t, step in enumerate(contrast) for grid in step]
-        if not self.released:  # enlarging is linear, so once is enough
-            weighted = [(1, sum(weight * grid.astype(np.float64) for weight, grid in weighted).astype(np.float32))]
-        score = np.zeros(image.size[::-1])
-        for weight, grid in weighted:
-            score += weight * np.asarray(Image.fromarray(grid).resize(image.size, Image.Resampling.BILINEAR), float)
-
-        labels, count = ndimage.label(score >= np.percentile(score, 80))
-        sums = ndimage.sum_labels(score, labels, range(1, count + 1))
-        mask = np.isin(labels, 1 + np.argsort(-sums, kind="stable")[: max(3, int(0.2 * count))])
-        crop = Image.fromarray((np.asarray(image) * mask[..., None])[ndimage.find_objects(mask.astype(int))[0]])
-        scale = max(image.width / crop.width, image.height / crop.height)
-        refined = crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
+        refined = refine(image, asked, overall, steps, enlarge_each_map=self.released)
         return self.answer([image, refined], text, tokens)
+
+
+def refine(
+    image: Image.Image, asked: np.ndarray, overall: np.ndarray, steps: str, enlarge_each_map: bool = False
+) -> Image.Image:
+    """CARVE's masked and magnified image, from two maps [step, layer, row, column]."""
+    shared = min(len(asked), len(overall))
+    contrast = (asked[:shared] / (overall[:shared] + 1e-8))[shared - 1 if steps == "end" else 0 :]
+    weighted = [(t + 1, grid) for t, step in enumerate(contrast) for grid in step]
+    if not enlarge_each_map:  # enlarging is linear, so once is enough
+        weighted = [(1, sum(weight * grid.astype(np.float64) for weight, grid in weighted).astype(np.float32))]
+    score = np.zeros(image.size[::-1])
+    for weight, grid in weighted:
+        score += weight * np.asarray(Image.fromarray(grid).resize(image.size, Image.Resampling.BILINEAR), float)
+
+    labels, count = ndimage.label(score >= np.percentile(score, 80))
+    sums = ndimage.sum_labels(score, labels, range(1, count + 1))
+    mask = np.isin(labels, 1 + np.argsort(-sums, kind="stable")[: max(3, int(0.2 * count))])
+    crop = Image.fromarray((np.asarray(image) * mask[..., None])[ndimage.find_objects(mask.astype(int))[0]])
+    scale = max(image.width / crop.width, image.height / crop.height)
+    return crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
 
 
 def extend(inputs: Any, token: Tensor) -> None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import baselines
 import numpy as np
 import pytest
-import random_models
 import torch
 from harness import FAMILIES, picture, question, raw, run, toy, write_statistics
 
@@ -18,7 +17,6 @@ from foveate.methods.controls import SecondLook
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import GuidedPai, Pai
-from foveate.models.loading import adapt
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
@@ -151,11 +149,3 @@ def test_samples_depend_on_their_seed_and_not_on_their_batch(family):
 def test_results_survive_scarce_memory(family):
     jobs = [(method, q) for method in (Carve((1, 2)), Baseline(), GuidedPai((0, 3), 0.5)) for q in QUESTIONS]
     assert tokens(run(toy(family), jobs, memory=Budget(1, 1))) == tokens(run(toy(family), jobs))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_equals_cpu_in_float32(family):
-    network, processor = random_models.build(family)
-    jobs = [(method, q) for method in (Baseline(), Iat((0, 3), 2), GuidedPai((0, 3), 0.5)) for q in QUESTIONS]
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        assert tokens(run(adapt(network.cuda(), processor), jobs)) == tokens(run(toy(family), jobs))

@@ -96,7 +96,7 @@ class Scheduler:
         if self.running and self._steps_until_prefill > 0:
             return False
         used_before = self.pool.used
-        admitted, is_full = self._admit()
+        admitted, is_full = self.admit()
         if not admitted:
             return False
         self.prefill.start(admitted)
@@ -106,7 +106,7 @@ class Scheduler:
         self._steps_until_prefill = 0 if goes_on else self._limits.prefill_interval
         return True
 
-    def _admit(self) -> tuple[list[Generation], bool]:
+    def admit(self) -> tuple[list[Generation], bool]:
         """Move waiting generations to the running ones. Also says whether they fill a whole prefill."""
         admitted: list[Generation] = []
         planned: set[Hashable] = set()  # the prefixes and prompts that the admitted ones will read
