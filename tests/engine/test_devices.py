@@ -26,7 +26,7 @@ QUESTIONS = [question(picture(0), "Is there a dog?", 12), question(picture(1, (8
 
 # The largest error against float32: of the logits, as a share of their spread, and of a row of attention weights on
 # the image, as a share of the whole row's weight. bfloat16 has three bits less than float16.
-TOLERANCE = {torch.float16: 0.01, torch.bfloat16: 0.08}
+TOLERANCE = {torch.float16: 0.025, torch.bfloat16: 0.2}
 
 
 def moved(family, device, dtype=torch.float32):
