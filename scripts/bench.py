@@ -1,24 +1,35 @@
-"""Time foveate beside both baselines on the CPU, with SmolVLM-256M in float32, and check that the answers agree."""
+"""Time foveate beside its peers on the CPU, with SmolVLM-256M in float32, and check that the answers agree."""
 
 import argparse
 import json
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections import defaultdict
 from pathlib import Path
 
 import torch
 import transformers
-from benchmarking import BRIEF, CAPTION, Sample, Work, carve, measure, print_header, print_row, table1_rows, timed
+from benchmarking import (
+    BRIEF,
+    CAPTION,
+    Run,
+    Sample,
+    Work,
+    carve,
+    compare,
+    print_header,
+    print_row,
+    table1_rows,
+    timed,
+    without_eos,
+)
 from PIL import Image
 
 from foveate.benchmarks.demo import FOLDER
+from foveate.engine.costs import Ledger
+from foveate.engine.generations import Context, Generation
 from foveate.engine.memory import Budget
-from foveate.engine.passes import Pass
-from foveate.engine.rows import Generation
 from foveate.engine.scheduler import Scheduler
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.baseline import Baseline
@@ -27,10 +38,10 @@ from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models import cpu
 from foveate.models.base import Model
-from foveate.models.checkpoint import locate
 from foveate.models.loading import load
 from foveate.models.style import Style
 
+PARTS = ("questions", "captions")
 LAYERS = (20, 25)
 STEERING = {
     "PAI": Pai((2, 29), 0.5),
@@ -61,15 +72,6 @@ def bundled_samples(folder: Path) -> tuple[list[Sample], list[Sample]]:
     return [(path, "What is the largest object here?" + BRIEF) for path in paths], pope
 
 
-@contextmanager
-def without_eos(model: Model) -> Iterator[None]:
-    """Make every caption run to its limit."""
-    saved = model.eos_ids, model.network.generation_config.eos_token_id
-    model.eos_ids, model.network.generation_config.eos_token_id = frozenset(), None
-    yield
-    model.eos_ids, model.network.generation_config.eos_token_id = saved
-
-
 @torch.inference_mode()
 def stock_vision_seconds(model: Model, samples: list[Sample]) -> float:
     """For one image, on transformers' own vision tower."""
@@ -77,14 +79,15 @@ def stock_vision_seconds(model: Model, samples: list[Sample]) -> float:
     return timed(lambda: [model.network.model.get_image_features(view.pixels) for view in views])[0] / len(views)
 
 
-def steering_costs(model: Model, path: Path, rows: int = 16, tokens: int = 128) -> dict[str, float]:
+def steering_costs(model: Model, path: Path, rows: int = 16, tokens: int = 64) -> dict[str, float]:
     """The median time of a decoding step over greedy's. The batches take turns, so that noise hits all alike."""
-    view, seconds, schedulers = model.view(Image.open(path).convert("RGB"), Style()), {}, {}
+    view = model.view(Image.open(path).convert("RGB"), Style())
+    prompts = [model.prompt([view], f"{CAPTION} Use {row + 10} sentences.", Style()) for row in range(rows)]
+    schedulers = {}
     for name, edit in {"greedy": None, **STEERING}.items():
-        schedulers[name], seconds[name] = Scheduler(model, rows, Budget.of(model.device)), []
-        for row in range(rows):
-            request = Pass([], f"{CAPTION} Use {row + 10} sentences.", tokens, edit=edit)
-            schedulers[name].waiting.append(Generation.of(request, (model.prompt([view], request.text, Style()),)))
+        schedulers[name] = Scheduler(model, rows, Budget.of(model), Ledger(model.device))
+        schedulers[name].waiting.extend(Generation((Context(prompt),), tokens, edit=edit) for prompt in prompts)
+    seconds = defaultdict(list)
     with model.running():
         for _ in range(tokens):
             for name, scheduler in schedulers.items():
@@ -93,48 +96,58 @@ def steering_costs(model: Model, path: Path, rows: int = 16, tokens: int = 128) 
     return {name: statistics.median(steps) / greedy - 1 for name, steps in seconds.items()}
 
 
+def compare_and_print(model: Model, work: Work) -> Run:
+    comparison = compare(model, work)
+    print_row(work, comparison)
+    if comparison.agreeing < comparison.compared:
+        sys.exit("The answers differ from a peer's.")
+    return comparison.ours
+
+
+def time_questions(model: Model, single: list[Sample], pope: list[Sample]) -> list[str]:
+    """Prints a row for each piece of work, and returns the remarks on them."""
+    one = Work("CARVE, one question an image", [carve(LAYERS)], single, 32, plain=2)
+    ours = compare_and_print(model, one)
+    tower = stock_vision_seconds(model, single[:8]) * ours.encoded
+    compare_and_print(model, Work("Table 1's four rows", table1_rows(LAYERS), single[8:], 32, batched=0, released=0))
+    compare_and_print(model, Work("CARVE on POPE", [carve(LAYERS)], pope, 32, plain=2))
+    return [f"CARVE takes {ours.seconds / tower:.0%} of the stock vision tower's time for its {ours.encoded} images."]
+
+
+def time_captions(model: Model, captions: list[Sample]) -> list[str]:
+    greedy = Work("128-token captions, greedy", [Baseline()], captions, 128, released=0)
+    compare_and_print(model, greedy)
+    compare_and_print(model, Work("128-token captions, AdaIAT", [STEERING["AdaIAT"]], captions, 128))
+    five = [Baseline(), *STEERING.values()]
+    compare_and_print(model, Work("128-token captions, AdaIAT's five rows", five, captions, 128, released=0))
+    costs = ", ".join(f"{name} {cost:+.1%}" for name, cost in steering_costs(model, captions[0][0]).items())
+    return [f"A token costs, over greedy at batch 16: {costs}."]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     beside = Path(__file__).parents[2] / "shared/data"
     parser.add_argument("--data", type=Path, default=beside if beside.is_dir() else None, help="as for `data=`")
-    parser.add_argument("--no-onednn", action="store_true", help="give foveate the baselines' matrix products")
+    parser.add_argument("--no-onednn", action="store_true", help="give foveate the peers' matrix products")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    model = load(locate("HuggingFaceTB/SmolVLM-256M-Instruct", download=True).folder)
+    model = load("HuggingFaceTB/SmolVLM-256M-Instruct", tiles=False)
     cpu.ENABLED &= not options.no_onednn
 
     with tempfile.TemporaryDirectory() as scratch:
         single, pope = real_samples(options.data) if options.data else bundled_samples(Path(scratch))
         captions = [(path, CAPTION) for path, _ in single]
         print(f"{'COCO' if options.data else 'Bundled'} photos, float32, {torch.get_num_threads()} threads\n")
-        one = Work("CARVE, one question an image", [carve(LAYERS)], single[:8], 32, plain=4, released=2)
-        measure(model, replace(one, methods=[Baseline()], samples=single[-1:], plain=1, released=1))  # warm up
-        questions = [
-            one,
-            Work("Table 1's four rows", table1_rows(LAYERS), single[8:], 32, plain=2, released=1),
-            Work("CARVE on POPE, whole images", [carve(LAYERS)], pope, 32, plain=6, released=4),
-        ]
-        long = [
-            Work("128-token captions, AdaIAT", [STEERING["AdaIAT"]], captions, 128, plain=2, released=2),
-            Work("128-token captions, AdaIAT's five rows", [Baseline(), *STEERING.values()], captions, 128, 1, 1),
-        ]
-        timings = []
+        compare(model, Work("warm-up", [Baseline()], single[-1:], 2, batched=0, released=0))
         print_header()
-        for work in questions:
-            print_row(work, timing := measure(model, work))
-            timings.append(timing)
-        floor = stock_vision_seconds(model, one.samples) * timings[0].encoded
+        remarks = []
+        if "questions" in options.parts:
+            remarks += time_questions(model, single, pope)
         with without_eos(model):
-            for work in long:
-                print_row(work, timing := measure(model, work))
-                timings.append(timing)
-            costs = steering_costs(model, single[0][0])
-
-    share = f"{timings[0].seconds / floor:.0%} of the {floor:.1f} s"
-    print(f"\nCARVE takes {share} that the stock vision tower needs for its {timings[0].encoded} images.")
-    print("A token costs, over greedy at batch 16:", ", ".join(f"{name} {cost:+.1%}" for name, cost in costs.items()))
-    if any(timing.agreeing < timing.compared for timing in timings):
-        sys.exit("The answers differ from a baseline's.")
+            if "captions" in options.parts:
+                remarks += time_captions(model, captions)
+    print("", *remarks, sep="\n")
 
 
 if __name__ == "__main__":

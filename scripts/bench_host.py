@@ -40,8 +40,8 @@ def host_seconds(family: str, questions: Path) -> float:
         in_model.append(time.thread_time() - start)
         return value
 
-    for name in ("encode", "decode", "logits"):
-        setattr(vlm.model, name, functools.partial(left_out, getattr(vlm.model, name)))
+    for owner, name in ((vlm.model, "features"), (vlm.model.language, "forward"), (vlm.model.language, "logits")):
+        setattr(owner, name, functools.partial(left_out, getattr(owner, name)))
     settings = (f"dataset.path={questions}", "method.layers=[0,3]")
     vlm.evaluate("custom", ["carve_released"], *settings, "limit=2")  # warm up
     in_model.clear()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -48,9 +49,18 @@ class Counter(TorchDispatchMode):
         return result
 
 
+class FusedNorms(TorchFunctionMode):
+    """A GPU has one kernel for `rms_norm`, which meta tensors would spell out. One product moves the same bytes."""
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if function is torch.nn.functional.rms_norm:
+            return args[0] * (kwargs or {})["weight"]
+        return function(*args, **(kwargs or {}))
+
+
 def _traffic(name: str, args: tuple, result: Any) -> int:
     if name in GATHERS:
-        return _bytes(args[1:]) + 2 * _bytes(result)
+        return _bytes(args[1:]) + min(_bytes(args[0]), _bytes(result)) + _bytes(result)
     if name in SCATTERS:
         reads_target = name == "index_add_"
         return _bytes(args[1:]) + _bytes(args[-1]) * (2 if reads_target else 1)
@@ -151,7 +161,7 @@ def print_counts(model: Model, five_rows: Sequence[Any]) -> None:
     adaiat = five_rows[-1:]
     print("Counts on meta tensors at LLaVA-1.5-7B's shapes in float16. They are not timings.\n")
     print("| Work | Count |\n|---|--:|")
-    with model.running():
+    with model.running(), FusedNorms():
         alone = decode_bytes(model, captions(100, adaiat))
         print(f"| Decode step, 100 rows of 701 tokens, AdaIAT | {alone / 1e9:.1f} GB |")
         together = decode_bytes(model, captions(20, five_rows))
