@@ -66,5 +66,6 @@ def toy_run(here, checkpoints):
     from cli_runs import write_questions
 
     windows = [f"model.{method}.layers=[1,2]" for method in ("carve", "pai", "hgai", "iat", "adaiat")]
+    windows += ["model.zoom.layers=[2,3]", "model.zoom.word_layers=[0,1]"]
     model = ["model=llava-1.5-7b", f"model.path={checkpoints('llava', 4)}", *windows]
     return [*model, *write_questions(), "max_new_tokens=4", "device=cpu"]

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from foveate.models.base import Model
+
 SCRIPTED = '''
 from dataclasses import dataclass
 
@@ -109,3 +111,47 @@ def test_the_default_space_fits_the_checkpoint_and_can_be_narrowed(foveate, caps
 def test_tuning_refuses_before_it_generates(foveate, overrides, message):
     assert message in foveate("tune", "method.layers=[1,2]", *overrides)
     assert not Path("store").exists()
+
+
+@pytest.fixture
+def targets(dataset):
+    """Eight images without answers, whose targets a crop of nine tenths always keeps."""
+    return dataset([{"image": image, "question": "What?", "target": [50, 35, 70, 55]} for image in range(8)])
+
+
+def test_a_search_on_targets_encodes_each_image_once(foveate, targets, table, monkeypatch):
+    encoded, encode = [], Model.encode
+    monkeypatch.setattr(Model, "encode", lambda model, views: encoded.extend(views) or encode(model, views))
+    method = ["method=carve", "method.layers=[1,2]", "search.layers=null", "max_new_tokens=2"]
+    assert "no setting reaches min_magnification=99" in foveate(
+        "tune", *targets, *method, "metric=target_kept", "min_magnification=99"
+    )
+    assert len(encoded) == 4
+    assert {row["metric"] for row in table("search/table.csv")} >= {"target_kept", "magnification"}
+
+    assert foveate("tune", *targets, *method, "metric=target_kept", "min_magnification=1") == 0
+    assert all(row["token_ids"] for row in table("held_out/samples.jsonl"))
+    searched = {row["id"] for row in table("search/samples.jsonl")}
+    assert foveate("run", *targets, "method=carve", "method.layers=[1,2]", "max_new_tokens=2") == 0
+    assert all(row["token_ids"] for row in table("samples.jsonl") if row["id"] in searched)  # none is reused
+
+
+@pytest.mark.parametrize(
+    ("goal", "area"),
+    [
+        (["metric=target_kept", "min_magnification=1"], 0.81),
+        (["metric=target_kept", "min_magnification=5"], 0.01),
+        (["metric=magnification", "min_target_kept=100"], 0.81),
+        (["metric=magnification", "min_target_kept=0"], 0.01),
+    ],
+)
+def test_one_target_metric_is_maximised_and_the_other_has_a_minimum(foveate, targets, goal, area):
+    search = ["method=random_crop", "method.area=0.01", "+search.area=[0.81,1]", "max_new_tokens=1"]
+    assert foveate("tune", *targets, *search, *goal) == 0
+    assert yaml.safe_load(Path("out/conf/method/random_crop_tuned.yaml").read_text())["area"] == area
+
+
+def test_a_search_on_targets_needs_targets_and_a_crop(foveate, dataset):
+    plain = dataset([{"image": image, "question": "What?", "answer": "a"} for image in range(2)])
+    assert "2 images with targets" in foveate("tune", *plain, "method=random_crop", "metric=target_kept")
+    assert "only steers" in foveate("tune", *plain, "method=pai", "metric=target_kept")

@@ -9,8 +9,12 @@ search: # every combination of the settings that the method has; null leaves one
   lam: [1.0e-8, 1.0e-3]
   p: [0.05, 0.2, 0.4]
   k: [1, 3]
+  side: [0.3, 0.4, 0.5]
 held_out: 0.5 # the share of images that the search never sees, drawn with `seed`
 max_fall: 0 # steering may lower F1 and Distinct-1 by this share of the baseline's
+metric: null # null is the benchmark's headline; target_kept and magnification search without answering
+min_magnification: 2 # with metric=target_kept, which the whole image would otherwise win
+min_target_kept: 50 # with metric=magnification, in percent
 
 name: tune
 grid: {method: carve}

@@ -39,6 +39,7 @@ class Question:
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # this sample's own; 0 unless decoding samples or the method is `seeded`
     steer: "Steering | None" = None
+    crop_only: bool = False  # only the crop is wanted, so `answer` runs no pass
 
     def look(self, text: str | None = None, *, steps: int | None = None, **options: Any) -> Pass:
         """A plain greedy pass over the image, to be watched. `options` are fields of Pass."""
@@ -52,6 +53,8 @@ class Question:
 
     def answer(self, *images: Image, inactive: str | None = None, **found: Any) -> Plan[Answer]:
         """Run `ask`, and return its Answer with whatever else was `found`."""
+        if self.crop_only:
+            return Answer("", [], inactive=inactive, **found)
         (result,) = yield [self.ask(*images)]
         if self.steer is not None and not result.edited:
             inactive = inactive or self.steer.idle

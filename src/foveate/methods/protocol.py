@@ -27,6 +27,7 @@ class Protocol:
     caption: str  # the prompt of a caption that has none of its own
     suffix: dict[str, str]  # by task
     max_new_tokens: dict[str, int]
+    crop_only: bool = False  # set by `foveate tune` while it searches on where crops land
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
@@ -39,7 +40,7 @@ class Protocol:
         sampling = Decoding(decoding["temperature"], decoding["top_p"], protocol["repetition_penalty"])
         if decoding["name"] == "greedy" and sampling != Decoding(repetition_penalty=sampling.repetition_penalty):
             raise InputError("decoding.temperature and decoding.top_p need decoding=sample")
-        return cls(style, sampling, protocol["caption"], protocol["suffix"], limits)
+        return cls(style, sampling, protocol["caption"], protocol["suffix"], limits, config.get("crop_only", False))
 
     def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
         question = question or self.caption
@@ -47,4 +48,4 @@ class Protocol:
         return Wording("\n".join([question, *lines]) + self.suffix[task], question, self.max_new_tokens[task])
 
     def question(self, image: Image, wording: Wording, seed: int, steer: Steering | None) -> Question:
-        return Question(image, *wording, self.style, self.decoding, seed, steer)
+        return Question(image, *wording, self.style, self.decoding, seed, steer, crop_only=self.crop_only)

@@ -111,6 +111,8 @@ class Tracer:
             defaults |= _prefixed(group, _defaults(part))
         if protocol.decoding.temperature:
             settings["sampled_on"] = self._device  # CPUs and GPUs draw different numbers from one seed
+        if protocol.crop_only:
+            settings["crop_only"] = True
 
         roots = {GENERATION}
         if spec.model.family:

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from omegaconf import OmegaConf
 from pydantic import Field
@@ -38,6 +38,12 @@ class Tuning(Settings):
     search: Config
     held_out: Annotated[float, Field(gt=0, lt=1)]
     max_fall: Share
+    metric: Literal["target_kept", "magnification"] | None
+    min_magnification: Annotated[float, Field(ge=1)]
+    min_target_kept: Annotated[float, Field(ge=0, le=100)]
+
+    def part(self, spec: CellSpec, held_out: bool) -> CellSpec:
+        return part_of(spec, self.held_out, held_out, targets=self.metric is not None)
 
 
 def tune(run: Run) -> bool:
@@ -55,11 +61,15 @@ def tune(run: Run) -> bool:
     if not explain(search):
         log.error("the search is incomplete, so no winner is chosen")
         return False
-    baseline, *tried = search.cells
-    steers = any(isinstance(method, Steering) for method in build_methods(spec))
-    winner = choose(baseline, tried, tuning.max_fall if steers else None)
+    if tuning.metric:
+        tried = list(search.cells)
+        winner: ScoredCell | None = choose_crop(tried, tuning)
+    else:
+        baseline, *tried = search.cells
+        steers = any(isinstance(method, Steering) for method in build_methods(spec))
+        winner = choose(baseline, tried, tuning.max_fall if steers else None)
 
-    part = part_of(spec, tuning.held_out, held_out=True)
+    part = tuning.part(spec, held_out=True)
     finalists = [_baseline(part), part.with_method(spec.config["method"], "defaults")]
     if winner:
         finalists.append(part.with_method(winner.config["method"], "tuned"))
@@ -83,7 +93,9 @@ def search_run(run: Run) -> Run:
     if under_torchrun():
         raise InputError("tuning has two stages, which torchrun cannot join: use workers= or a launcher")
     tuning = Tuning.parse(spec.config)
-    part = part_of(spec, tuning.held_out, held_out=False)
+    if tuning.metric and isinstance(build_methods(spec)[0], Steering):
+        raise InputError(f"metric={tuning.metric} needs a method that crops, and {spec.method.name} only steers")
+    part = tuning.part(spec, held_out=False)
     planner, first_sample = Planner(run.settings), replace(run, cells=[part.changed(limit=1)])
     (planned,) = planner.plan(first_sample.cells, download=False)
     if planned.error:
@@ -97,6 +109,8 @@ def search_run(run: Run) -> Run:
     ]
     for candidate in tried:
         planner.plan_method(candidate, download=False)
+    if tuning.metric:  # the baseline makes no crop
+        return replace(run, cells=tried)
     return replace(run, cells=[_baseline(part), *tried])
 
 
@@ -116,6 +130,22 @@ def choose(baseline: ScoredCell, tried: list[ScoredCell], max_fall: float | None
         if headline in scores and all(scores.get(name, 0) >= floor for name, floor in floors.items()):
             allowed.append((scores[headline] * (metric(headline).better or 1), cell))
     return max(allowed, key=lambda pair: pair[0])[1] if allowed else None
+
+
+def choose_crop(tried: list[ScoredCell], tuning: Tuning) -> ScoredCell:
+    """The best by one target metric, among those that reach the minimum of the other. Ties go to the earliest."""
+    if tuning.metric == "target_kept":
+        goal, other, minimum = "target_kept", "magnification", tuning.min_magnification
+    else:
+        goal, other, minimum = "magnification", "target_kept", tuning.min_target_kept
+    scored = [(_scores(cell), cell) for cell in tried]
+    if any(goal not in scores for scores, _ in scored):
+        raise InputError(f"metric={goal} needs a method that crops, and {tried[0].label.method} gave no box")
+    allowed = [(scores[goal], cell) for scores, cell in scored if scores[other] >= minimum]
+    if not allowed:
+        best = max(scores[other] for scores, _ in scored)
+        raise InputError(f"no setting reaches min_{other}={minimum:g} (the best is {best:.1f}): widen the search")
+    return max(allowed, key=lambda pair: pair[0])[1]
 
 
 def _scores(cell: ScoredCell) -> dict[str, float]:

@@ -12,7 +12,7 @@ from foveate.methods.base import as_window
 from foveate.sweep.compose import MAX_CELLS
 from foveate.sweep.settings import CellSpec
 
-BUILT_IN = ("layers", "alpha", "beta", "lam", "p", "k")  # each is searched for the methods that have it
+BUILT_IN = ("layers", "alpha", "beta", "lam", "p", "k", "side")  # each is searched for the methods that have it
 WINDOWS = 4
 STRENGTHS = (1 / 3, 2 / 3, 1, 4 / 3)  # of the default
 

@@ -5,14 +5,18 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
+from foveate.benchmarks.scoring.questions import UNSCORED
 from foveate.config import Config
 from foveate.errors import InputError
 from foveate.sweep.building import build
 from foveate.sweep.settings import CellSpec, Component
 
 
-def part_of(spec: CellSpec, share: float, held_out: bool) -> CellSpec:
-    """The cell on one part. `limit` and `subset` choose the samples before they are split."""
+def part_of(spec: CellSpec, share: float, held_out: bool, targets: bool) -> CellSpec:
+    """The cell on one part. `limit` and `subset` choose the samples before they are split.
+
+    With `targets`, the parts hold the samples that have a target, and nothing is answered on the search's part.
+    """
     dataset = {
         "name": f"{spec.dataset.name} ({'held out' if held_out else 'search'})",
         "_target_": f"{__name__}.Part",
@@ -22,29 +26,43 @@ def part_of(spec: CellSpec, share: float, held_out: bool) -> CellSpec:
         "limit": spec.limit,
         "subset": spec.subset,
         "seed": spec.seed,
+        "targets": targets,
     }
-    return spec.changed(dataset=dataset, limit=None, subset=None)
+    return spec.changed(dataset=dataset, limit=None, subset=None, crop_only=targets and not held_out)
 
 
 class Part(Benchmark):
     def __init__(
-        self, whole: Config, held_out: bool, share: float, limit: int | None, subset: int | None, seed: int
+        self,
+        whole: Config,
+        held_out: bool,
+        share: float,
+        limit: int | None,
+        subset: int | None,
+        seed: int,
+        targets: bool = False,
     ) -> None:
         self._whole: Benchmark = build(Component.parse(whole))
         self._held_out, self._share = held_out, share
         self._limit, self._subset, self._seed = limit, subset, seed
+        self._targets = targets
 
     def samples(self) -> list[Sample]:
         chosen = select(self._whole.samples(), self._limit, self._subset, self._seed)
-        samples = [sample for sample in chosen if sample.answers]
+        if self._targets:
+            needed, samples = "targets", [sample for sample in chosen if sample.target]
+        else:
+            needed, samples = "answers", [sample for sample in chosen if sample.answers]
         names = {sample.image: f"held out/{sample.id}" for sample in reversed(samples)}  # drawn apart from `subset`
         if len(names) < 2:
-            raise InputError(f"tuning needs at least 2 images with answers, not {len(names)}")
+            raise InputError(f"tuning needs at least 2 images with {needed}, not {len(names)}")
         count = min(max(1, round(self._share * len(names))), len(names) - 1)
         held_out = draw(names.values(), count, self._seed)
         return [sample for sample in samples if (names[sample.image] in held_out) == self._held_out]
 
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
+        if self._targets and not self._held_out:
+            return [UNSCORED] * len(samples)
         return self._whole.judge(samples, predictions, scorer)
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:

@@ -37,6 +37,8 @@ class Questions(Benchmark):
         return scored(vqa.accuracy(prediction, sample.answers, official), vqa.normalize(prediction, official))
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        if "targets" in totals and "questions" not in totals:  # the samples have targets, but no answers
+            return target_metrics(totals)
         rates = {"accuracy": ratio(totals.get("correct", 0), totals.get("questions", 0))}
         if "said_yes" in totals:
             rates |= retrieval(totals["rightly_yes"], totals["said_yes"], totals["truly_yes"])
