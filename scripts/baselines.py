@@ -100,10 +100,11 @@ class Baseline:
 
     def padded_inputs(self, images: Sequence[Sequence[Image.Image]], texts: Sequence[str]) -> Any:
         prompts = []
+        thinking = {"enable_thinking": False} if self.network.config.model_type == "qwen3_5" else {}
         for own_images, text in zip(images, texts, strict=True):
             content = [*[{"type": "image"}] * len(own_images), {"type": "text", "text": text}]
             turns = [{"role": "user", "content": content}]
-            prompts.append(self.processor.apply_chat_template(turns, add_generation_prompt=True))
+            prompts.append(self.processor.apply_chat_template(turns, add_generation_prompt=True, **thinking))
         options = {"do_image_splitting": False} if self.network.config.model_type == "idefics3" else {}
         options |= {"padding": True, "padding_side": "left", **self.image_options}
         inputs = self.processor(text=prompts, images=[list(own) for own in images], return_tensors="pt", **options)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from foveate.engine import sampling
+from foveate.engine.branching import Ranking
 from foveate.engine.generations import Branch, Context, Step
 from foveate.engine.groups import into_groups
 from foveate.engine.kv import PAGE_TOKENS, KvPool, KvSequence
@@ -112,27 +113,30 @@ class DecodeBatch:
 
 
 def advance(model: Model, pool: KvPool, branches: Sequence[Branch]) -> None:
-    """Append a token to each branch, and finish the generations that end with it."""
+    """Append a token to each branch or let its search decide, and finish the generations that end."""
     batch = DecodeBatch(model, pool, branches)
     scores, finite = batch.predict()
+    ranking = Ranking(batch.branches, scores, model.eos_ids)
     sampling.penalise_repetition(batch.branches, scores)
     choices = sampling.choose(batch.branches, scores)  # the step's first wait for the device
 
     for row, is_finite in zip(batch.rows, finite.tolist(), strict=True):
         if not is_finite:
             row.branch.generation.fail(_not_finite(model))
+    searched: dict[Branch, Step] = {}
     for group in batch.groups:
         steps = []
         for branch, choice, changed in zip(group.branches, choices[group.rows], group.changed(), strict=True):
             if not choice.is_sound:
                 branch.generation.fail(_not_finite(model))
-            # Steering only the EOS that follows an answer has not touched that answer.
-            ends_answer = bool(branch.steps) and choice.token in model.eos_ids
-            edited = branch.edited if ends_answer else changed
-            steps.append(Step(choice.token, choice.log_prob, edited, tracked=choice.tracked))
+            steps.append(Step(choice.token, choice.log_prob, changed, tracked=choice.tracked))
         group.record(steps)
         for branch, step in zip(group.branches, steps, strict=True):
-            _append(branch, step, model.eos_ids)
+            if branch.generation.search:
+                searched[branch] = step
+            else:
+                _append(branch, step, model.eos_ids)
+    ranking.advance(pool, searched)
 
 
 def _append(branch: Branch, step: Step, eos_ids: frozenset[int]) -> None:
@@ -140,7 +144,7 @@ def _append(branch: Branch, step: Step, eos_ids: frozenset[int]) -> None:
     branch.steps.append(step)
     ended = step.token in eos_ids and generation.forced is None
     if ended or len(branch.steps) == generation.max_new_tokens:
-        generation.finish(branch.steps)
+        generation.finish(branch.steps, eos_ids)
 
 
 def _not_finite(model: Model) -> InputError:

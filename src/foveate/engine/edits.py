@@ -87,7 +87,7 @@ def overrides(edit: Edit | None, hook: str) -> bool:
     return edit is not None and getattr(type(edit), hook) is not getattr(Edit, hook)
 
 
-def edit_key(edit: Edit | None) -> Hashable:
+def edit_key(edit: object) -> Hashable:
     """Equal for edits that do the same. An inherited `==` cannot see a subclass's settings, so it is not trusted."""
     if edit is None or "__eq__" in vars(type(edit)):
         return edit

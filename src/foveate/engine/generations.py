@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,7 +12,11 @@ from numpy.typing import NDArray
 from foveate.engine.edits import Edit, edit_key
 from foveate.engine.kv import KvPool, KvSequence
 from foveate.engine.passes import Decoding
+from foveate.engine.searches import Found, Search
 from foveate.models.inputs import Features, Prompt
+
+if TYPE_CHECKING:
+    from foveate.engine.branching import Tree
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Watch:
     layers: tuple[int, ...] = ()  # sorted
     per_head: bool = False
     head_maps: bool = False
+    peak_layer: int | None = None  # for a search: where to take the maximum over heads
 
 
 @dataclass(eq=False)
@@ -34,6 +40,7 @@ class Step:
     heads: NDArray | None = None  # [layer, head, 2]
     head_maps: NDArray | None = None  # [layer, head, image token]
     tracked: NDArray | None = None  # [2, token]: logits and log-probabilities
+    peak_attention: NDArray | None = None  # [key]
 
 
 @dataclass(eq=False)
@@ -76,9 +83,12 @@ class Generation:
     watch: Watch = field(default_factory=Watch)
     track: tuple[int, ...] = ()
     forced: tuple[int, ...] | None = None
+    search: Search | None = None
 
     branches: list["Branch"] = field(default_factory=list)  # while it runs
+    tree: "Tree | None" = None  # while its search runs
     steps: list[Step] = field(default_factory=list)  # once it has finished
+    found: Found | None = None  # once its search has finished
     finished: bool = False
     error: Exception | None = None
     random: torch.Generator | None = None
@@ -88,12 +98,18 @@ class Generation:
         """Equal for generations that choose the same tokens, as far as the shorter one goes."""
         inputs = tuple(context.key for context in self.contexts)
         seen = (self.watch.per_head, self.watch.head_maps, self.track)
-        return inputs, self.decoding, self.seed, edit_key(self.edit), self.forced, seen
+        search = self.search and (edit_key(self.search), self.max_new_tokens)  # the limit decides which beam wins
+        return inputs, self.decoding, self.seed, edit_key(self.edit), self.forced, seen, search
+
+    @property
+    def width(self) -> int:
+        """The most branches that it has at a time."""
+        return self.search.width if self.search else 1
 
     @property
     def rows(self) -> int:
         """How many rows of a decode step it takes."""
-        return len(self.contexts)
+        return self.width * len(self.contexts)
 
     def absorb(self, other: "Generation") -> bool:
         """Take on the work of `other`, which has the same key, unless it is too late for that."""
@@ -106,7 +122,9 @@ class Generation:
         is_long_enough = ended_itself or other.max_new_tokens <= self.max_new_tokens
         return is_long_enough and set(other.watch.layers) <= set(self.watch.layers)
 
-    def finish(self, steps: list[Step]) -> None:
+    def finish(self, steps: list[Step], eos_ids: frozenset[int]) -> None:
+        if len(steps) > 1 and steps[-1].token in eos_ids:
+            steps[-1].edited = steps[-2].edited  # steering only the EOS that follows an answer has not touched it
         self.steps = steps
         self.finished = True
 
@@ -118,7 +136,10 @@ class Generation:
         """Give back all KV. Unless it has finished, it will start again from its prompt."""
         for branch in self.branches:
             branch.release(pool)
+        if self.tree:
+            self.tree.release(pool)
         self.branches = []
+        self.tree = None
         self.random = None
 
 
@@ -136,6 +157,12 @@ class Branch:
 
     def fork(self, pool: KvPool) -> "Branch":
         return Branch(self.generation, [pool.fork(sequence) for sequence in self.sequences], list(self.steps))
+
+    def cut_back(self, pool: KvPool, tokens: int) -> None:
+        """Return to the moment when it had this many tokens, and had read the last of them."""
+        del self.steps[tokens:]
+        for context, sequence in zip(self.generation.contexts, self.sequences, strict=True):
+            pool.truncate(sequence, context.length + tokens)
 
     def release(self, pool: KvPool) -> None:
         for sequence in self.sequences:

@@ -38,9 +38,10 @@ class Group:
         self._attention: list[Tensor] = []  # for each watched layer, [rows, keys]
         self._heads: list[Tensor] = []  # for each watched layer, [rows, heads, 2]
         self._head_maps: list[Tensor] = []  # for each watched layer, [rows, heads, keys]
+        self._peak_attention: Tensor | None = None  # [rows, keys]
 
     def needs_weights(self, layer: int) -> bool:
-        return layer in self.watch.layers or self._edits_attention(layer)
+        return layer in self.watch.layers or layer == self.watch.peak_layer or self._edits_attention(layer)
 
     def weights(self, scores: Tensor, layer: int) -> Tensor:
         """The group's attention weights, edited and watched as it asks."""
@@ -52,6 +53,8 @@ class Group:
                 self._heads.append(weights @ masks.mT / masks.sum(-1).clamp(min=1)[:, None])
             if self.watch.head_maps:
                 self._head_maps.append(weights)
+        if layer == self.watch.peak_layer:
+            self._peak_attention = weights.amax(1)
         return weights
 
     def needs_state(self, depth: int) -> bool:
@@ -89,6 +92,9 @@ class Group:
 
     def record(self, steps: Sequence[Step]) -> None:
         """Put what was watched into each row's step."""
+        if self._peak_attention is not None:
+            for step, peaks in zip(steps, self._peak_attention.cpu().numpy(), strict=True):
+                step.peak_attention = peaks
         if not self._attention:
             return
         attention = _to_host(self._attention)

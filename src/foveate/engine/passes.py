@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from foveate.errors import check, is_number
+from foveate.engine.beams import BeamSearch
+from foveate.errors import InputError, check, is_number
 from foveate.models.style import Style
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from foveate.engine.edits import Edit
+    from foveate.engine.searches import Found, Search
     from foveate.models.base import Model
     from foveate.records import Window
 
@@ -23,12 +25,28 @@ class Decoding:
     temperature: float = 0.0  # 0 is greedy
     top_p: float = 1.0
     repetition_penalty: float = 1.0
+    beams: int = 1  # above 1, a beam search with the next two settings
+    length_penalty: float = 1.0
+    count_prompt: bool = False
 
     def __post_init__(self) -> None:
         check(is_number(self.temperature, 0), "decoding.temperature", self.temperature, "a number from 0 up")
         check(is_number(self.top_p, 0, 1) and self.top_p > 0, "decoding.top_p", self.top_p, "a share above 0, up to 1")
         penalty = self.repetition_penalty
         check(is_number(penalty) and penalty > 0, "protocol.repetition_penalty", penalty, "a positive number")
+        try:
+            search = self.search()
+        except InputError as error:
+            raise InputError(f"decoding.{error}") from None
+        if search and (self.temperature or self.top_p < 1):
+            raise InputError(
+                "beam search does not sample: decoding.temperature and decoding.top_p need decoding=sample"
+            )
+
+    def search(self) -> Search | None:
+        """One beam is greedy decoding, as in transformers."""
+        search = BeamSearch(self.beams, self.length_penalty, self.count_prompt)
+        return search if self.beams > 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +65,7 @@ class Pass:
     track: tuple[int, ...] = ()  # tokens whose scores to return
     head_maps: bool = False  # also return `Result.head_maps`
     forced: str | Sequence[int] | None = None  # follow this continuation instead of choosing, to learn its likelihood
+    search: Search | None = None  # chooses the tokens in place of `decoding`
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,7 @@ class Result:
     decode: Callable[[list[int]], str]
     head_maps: NDArray  # [step, watched layer, head, row, column]: `attention` before the mean over heads
     token_log_probs: NDArray  # [step]: of each token in `token_ids`, before any temperature
+    found: Found | None = None  # after a search: its best score, and a trace of its steps
 
 
 @dataclass(frozen=True)

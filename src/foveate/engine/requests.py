@@ -64,15 +64,18 @@ def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Gene
             )
 
     watched = sorted(set(request.watch).intersection(model.language.attention_layers))
+    search = None if forced else request.search or request.decoding.search()
+    peak_layer = model.language.attention_layers[-1] if search and search.needs_attention else None
     generation = Generation(
         contexts=tuple(Context(prompt) for prompt in prompts),
         max_new_tokens=max_new_tokens,
         decoding=request.decoding,
         seed=request.seed if request.decoding.temperature else 0,
         edit=request.edit,
-        watch=Watch(tuple(watched), request.per_head, request.head_maps),
+        watch=Watch(tuple(watched), request.per_head, request.head_maps, peak_layer),
         track=tuple(request.track),
         forced=forced,
+        search=search,
     )
     hash(generation.key)  # an unhashable edit fails here, as this job's error
     return generation
@@ -101,6 +104,8 @@ def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
     for verb, tokens in (("track", request.track), ("force", forced)):
         if not all(0 <= token < language.vocabulary for token in tokens):
             raise InputError(f"cannot {verb} {list(tokens)}: not all are tokens of this model")
+    if request.search and request.decoding.temperature:
+        raise InputError(f"{type(request.search).__name__} searches and does not sample: it needs a temperature of 0")
     if request.edit is None:
         return
 
@@ -166,6 +171,7 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
         decode=model.tokenizer.decode,
         head_maps=head_maps,
         token_log_probs=np.array([step.log_prob for step in steps]),
+        found=served.found,
     )
 
 

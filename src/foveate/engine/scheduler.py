@@ -133,7 +133,7 @@ class Scheduler:
     def _needs(self, generation: Generation, planned: set[Hashable]) -> tuple[int, int]:
         """The tokens to read and the pages to hold for a waiting generation, beyond what is cached or planned."""
         tokens = pages = 0
-        branches = generation.rows // len(generation.contexts)
+        branches = generation.width
         for context in generation.contexts:
             prefix = context.prompt.prefix_length
             prompt = context.length - 1
@@ -153,7 +153,7 @@ class Scheduler:
         for branch in generation.branches:
             tokens = max(1, self._expected_length(generation) - len(branch.steps))
             pages += sum(self.pool.pages_to_extend(sequence, tokens) for sequence in branch.sequences)
-        return pages
+        return pages * generation.width // len(generation.branches)  # a search begins with one branch
 
     def _expected_length(self, generation: Generation) -> int:
         typical = self._typical_lengths.get(generation.max_new_tokens, FIRST_GUESS_TOKENS)

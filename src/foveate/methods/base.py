@@ -72,6 +72,9 @@ class Method:
     def check(self, shape: Shape) -> None:
         """Raise InputError if the settings do not suit this model. Called before the model loads."""
 
+    def check_protocol(self, style: Style, decoding: Decoding) -> None:
+        """Raise InputError if the method makes no sense with this prompt format or decoding. Called before loading."""
+
     def missing(self) -> list[str]:
         """What `prepare` would have to download, in words. Uses no network."""
         return []

@@ -31,16 +31,14 @@ class Protocol:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
-        protocol, decoding = config["protocol"], config["decoding"]
+        protocol = config["protocol"]
         style = Style(*(protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")))
         limit = config["max_new_tokens"]
         limits = {task: default if limit is None else limit for task, default in protocol["max_new_tokens"].items()}
         for tokens in limits.values():
             check(is_whole(tokens, 1), "max_new_tokens", tokens, "a whole number from 1 up")
-        sampling = Decoding(decoding["temperature"], decoding["top_p"], protocol["repetition_penalty"])
-        if decoding["name"] == "greedy" and sampling != Decoding(repetition_penalty=sampling.repetition_penalty):
-            raise InputError("decoding.temperature and decoding.top_p need decoding=sample")
-        return cls(style, sampling, protocol["caption"], protocol["suffix"], limits, config.get("crop_only", False))
+        decoding = _decoding(config["decoding"], protocol["repetition_penalty"])
+        return cls(style, decoding, protocol["caption"], protocol["suffix"], limits, config.get("crop_only", False))
 
     def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
         question = question or self.caption
@@ -49,3 +47,11 @@ class Protocol:
 
     def question(self, image: Image, wording: Wording, seed: int, steer: Steering | None) -> Question:
         return Question(image, *wording, self.style, self.decoding, seed, steer, crop_only=self.crop_only)
+
+
+def _decoding(config: dict[str, Any], repetition_penalty: float) -> Decoding:
+    of_beams = {key: config[key] for key in ("beams", "length_penalty", "count_prompt") if key in config}
+    decoding = Decoding(config["temperature"], config["top_p"], repetition_penalty, **of_beams)
+    if config["name"] in ("greedy", "beam") and (decoding.temperature or decoding.top_p < 1):
+        raise InputError("decoding.temperature and decoding.top_p need decoding=sample")
+    return decoding

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from foveate.engine.passes import Decoding
 from foveate.errors import InputError
 from foveate.sweep.labels import as_override
 from foveate.sweep.store import Store, StoredCell
@@ -16,7 +18,7 @@ KEYS = ("store", "model", "method", "remove")
 ID_LENGTH = 8
 SHORTEST_ID = 4
 LONGEST_VALUE = 24
-USUAL = {"decoding.temperature": 0, "decoding.top_p": 1, "decoding.repetition_penalty": 1, "protocol.snap": False}
+USUAL = {f"decoding.{key}": value for key, value in asdict(Decoding()).items()} | {"protocol.snap": False}
 USAGE = """usage: foveate store [store=DIR] [model=NAME,...] [method=NAME,...] [remove=ID,... | remove=listed]
 
 Lists the cells of a store, the latest first. model= and method= narrow the list.

@@ -82,6 +82,8 @@ class Planner:
     def _build(self, cell: Cell) -> None:
         samples_tokens = bool(cell.spec.protocol.decoding.temperature)
         cell.method, cell.steer = build_methods(cell.spec)
+        for method in filter(None, (cell.method, cell.steer)):
+            method.check_protocol(cell.spec.protocol.style, cell.spec.protocol.decoding)
         cell.seeded = samples_tokens or cell.method.seeded or bool(cell.steer and cell.steer.seeded)
 
     def _check_against_model(self, cell: Cell, download: bool) -> None:
