@@ -32,7 +32,7 @@ from foveate.benchmarks.chair import Chair
 from foveate.benchmarks.formats.predictions import read_predictions
 chair = Chair(truth=sys.argv[2], vocabulary=sys.argv[3])
 samples = chair.samples()
-captions = read_predictions(pathlib.Path(sys.argv[1]), samples)
+captions = read_predictions(pathlib.Path(sys.argv[1]), chair, samples).by_id
 chair.judge(samples, [captions[sample.id] for sample in samples], "standard")
 """
 TRUTH = """
@@ -92,7 +92,7 @@ def time_truth(shared: Path, scratch: Path) -> None:
 def time_questions(data: Path) -> None:
     """Each prediction is a reference of a random question, in one of three spellings."""
     rng = random.Random(0)
-    benchmarks = [kind(path=data / kind.folder / "full") for kind in (Pope, Aokvqa, Textvqa)]
+    benchmarks = [kind(path=data / kind.name / "full") for kind in (Pope, Aokvqa, Textvqa)]
     share = PREDICTIONS / sum(benchmark.count for benchmark in benchmarks)
     for scorer in ("standard", "vicrop"):
         taken = 0.0

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-import time
+import tarfile
 import zlib
 from http import HTTPStatus
 from pathlib import Path
@@ -10,6 +10,7 @@ from zipfile import BadZipFile, ZipFile
 
 import requests
 from filelock import FileLock
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
 from foveate.errors import InputError
@@ -55,8 +56,26 @@ def unzip(archive: Path, pattern: str = "*") -> None:
                     with replacing(target) as scratch, zipped.open(member) as source, scratch.open("wb") as file:
                         shutil.copyfileobj(source, file)
     except (BadZipFile, zlib.error) as error:
-        archive.unlink(missing_ok=True)
-        raise InputError(f"{archive} arrived damaged and was removed: try again") from error
+        raise _discard(archive) from error
+
+
+def untar(archive: Path, name: str) -> None:
+    """Unpack the member with this file name beside `archive`, whole or not at all."""
+    try:
+        with tarfile.open(archive) as tar:
+            members = (member for member in tar if Path(member.name).name == name)
+            source = next(filter(None, map(tar.extractfile, members)), None)
+            if source is None:
+                raise _discard(archive)
+            with replacing(archive.with_name(name)) as scratch:
+                scratch.write_bytes(source.read())
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise _discard(archive) from error
+
+
+def _discard(archive: Path) -> InputError:
+    archive.unlink(missing_ok=True)
+    return InputError(f"{archive} arrived damaged and was removed: try again")
 
 
 def _holds(path: Path, sha256: str | None) -> bool:
@@ -67,24 +86,40 @@ def _holds(path: Path, sha256: str | None) -> bool:
 
 
 def _complete(url: str, partial: Path) -> None:
+    """Resume for as long as attempts bring something new."""
     partial.touch()
-    failures, furthest = 0, partial.stat().st_size
-    while True:
-        try:
-            return _append(url, partial)
-        except requests.RequestException as error:
-            size = partial.stat().st_size
-            failures, furthest = (0, size) if size > furthest else (failures + 1, furthest)
-            if failures == ATTEMPTS:
-                cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-                raise InputError(f"cannot download {url} ({cause}, {ATTEMPTS} attempts)") from error
-            time.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
+    retrying = Retrying(
+        retry=retry_if_exception_type(requests.RequestException),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_PAUSE_SECONDS),
+        reraise=True,
+    )
+    finished = False
+    try:
+        while not finished:
+            finished = retrying(_advance, url, partial, partial.stat().st_size)
+    except requests.RequestException as error:
+        cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+        raise InputError(f"cannot download {url} ({cause}, {ATTEMPTS} attempts)") from error
+
+
+def _advance(url: str, partial: Path, furthest: int) -> bool:
+    """Whether the download finished. A connection that drops beyond `furthest` bytes is no failure."""
+    try:
+        _append(url, partial)
+    except requests.RequestException:
+        if partial.stat().st_size > furthest:
+            return False
+        raise
+    return True
 
 
 def _append(url: str, partial: Path) -> None:
     done = partial.stat().st_size
     # A range counts encoded bytes, so a compressed reply could not be resumed.
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    headers = {"Accept-Encoding": "identity"}
+    if done:
+        headers["Range"] = f"bytes={done}-"
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as reply:
         status = reply.status_code
         if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:

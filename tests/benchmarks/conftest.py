@@ -2,9 +2,9 @@ import pytest
 from huggingface_hub import constants
 
 from foveate import download
-from foveate.benchmarks import chair
-from foveate.benchmarks.scoring import chair_words
-from foveate.benchmarks.sources import folders
+from foveate.benchmarks import aokvqa, chair
+from foveate.benchmarks.scoring import english
+from foveate.benchmarks.sources import folders, question_set
 
 
 @pytest.fixture
@@ -13,8 +13,10 @@ def site(server, monkeypatch, tmp_path):
     monkeypatch.setenv("FOVEATE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(folders, "COCO_SITE", server.url)
+    monkeypatch.setattr(question_set, "GITHUB", server.url)
+    monkeypatch.setattr(aokvqa, "SITE", server.url)
     monkeypatch.setattr(chair, "VOCABULARY_URL", f"{server.url}/synonyms.txt")
-    monkeypatch.setattr(chair_words, "NLTK_SITE", server.url)
+    monkeypatch.setattr(english, "NLTK_SITE", server.url)
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
@@ -24,9 +26,13 @@ def site(server, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def synonyms(shared):
-    """CHAIR's vocabulary, with NLTK pointed at its data."""
+def nltk_data(shared):
     import nltk
 
     nltk.data.path.append(str(shared / "nltk_data"))
+
+
+@pytest.fixture(scope="session")
+def synonyms(shared, nltk_data):
+    """CHAIR's vocabulary."""
     return shared / "oracles/chair/synonyms.txt"

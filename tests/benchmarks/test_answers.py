@@ -6,11 +6,13 @@ from benchmark_servers import json_lines, totals
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foveate.benchmarks.amber import Amber
 from foveate.benchmarks.aokvqa import Aokvqa
 from foveate.benchmarks.base import Sample
+from foveate.benchmarks.hrbench import HrBench
+from foveate.benchmarks.mme import Mme
 from foveate.benchmarks.pope import Pope
-from foveate.benchmarks.scoring import replies as readers
-from foveate.benchmarks.scoring import vqa
+from foveate.benchmarks.scoring import published_rules, vqa
 from foveate.benchmarks.textvqa import Textvqa
 from foveate.benchmarks.vstar import Vstar
 
@@ -50,7 +52,7 @@ def test_published_scorers_are_matched(shared, benchmark, kind, scorer, oracle):
 def test_aokvqa_choice_matches_on_text_and_takes_a_letter_for_its_text(shared):
     found, samples, predictions = cases(shared, "choice")
     for case, sample, text in zip(found, samples, predictions, strict=True):
-        assert (readers.exact_choice(text, sample.options) == case["label"]) == case["scores"]["aokvqa_choice"]
+        assert (published_rules.aokvqa_choice(text, sample.options) == case["label"]) == case["scores"]["aokvqa_choice"]
     sample = Sample("1", None, "", "choice", ("C",), ("red", "blue", "red"))
     judged = Aokvqa().judge([sample] * 4, ["C", "A", "red", "B"], "official")
     assert [j.score for j in judged] == [1, 1, 1, 0]
@@ -79,38 +81,6 @@ def test_vqa_accuracy_leaves_each_reference_out(references):
     assert vqa.accuracy("cat", tuple(references), official=True) == pytest.approx(np.mean(each), abs=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("reading", "replies"),
-    [
-        ("yes", ["Yes.", "YES", " yes, but not a big one", "**Yes**", "Answer: yes", "There is a cat.", "I think yes"]),
-        ("no", ["NO!", "no,sir", ".No", "Answer: No", "There isn’t a cat.", "There is no cat", "Not visible", "None"]),
-        (None, ["", "Yes or no", "yes/no", "I'm not sure.", "I cannot tell", "No idea", "A snowboard", "Eyes, nose"]),
-    ],
-)
-def test_yes_and_no_are_read_as_a_person_would(reading, replies):
-    assert {reply: readers.plain_yes_no(reply) for reply in replies} == dict.fromkeys(replies, reading)
-
-
-@pytest.mark.parametrize(
-    ("reading", "replies"),
-    [
-        ("A", ["A", "a.", "A. red", "Red", "A is correct", "The answer is A because it glows", "It is a red one"]),
-        ("B", ["(B)", "**B**", "b) blue", "A blue one", "I think it is B.", "The answer is a blue car", "B, not A"]),
-        ("C", ["Option C", "[C]", "It is dark green.", "dark", "The answer is (C).", "C\nA car is parked."]),
-        ("D", ["Answer: D", "answer: d", "green", "The correct choice is D because it is pale.", "Not A. Answer: D"]),
-        (None, ["", "E", "B or C", "red or blue", "A car", "Because", "I do not know", "It is not red", "Answer: E"]),
-    ],
-)
-def test_choices_are_read_as_a_person_would(reading, replies):
-    assert {reply: readers.plain_choice(reply, COLOURS) for reply in replies} == dict.fromkeys(replies, reading)
-
-
-@given(st.text("AaBE (.):*\nyesno") | st.text())
-def test_any_reply_reads_as_an_offered_answer_or_none(reply):
-    assert readers.plain_choice(reply, COLOURS) in (*"ABCD", None)
-    assert readers.plain_yes_no(reply) in ("yes", "no", None)
-
-
 @pytest.mark.parametrize(("task", "answers"), [("yes_no", ("no",)), ("choice", ("A",)), ("open", ("a",) * 10)])
 def test_an_unreadable_answer_is_wrong_and_counted(task, answers):
     (judged,) = Pope().judge([Sample("1", None, "", task, answers, COLOURS)], [" "], "standard")
@@ -123,3 +93,45 @@ def test_metrics_work_on_resamples_and_are_nan_where_undefined():
     metrics = Pope().metrics({name: np.array(values) for name, values in counts.items()})
     np.testing.assert_equal(metrics["precision"], [100, np.nan])
     np.testing.assert_equal(metrics["recall"], [50, 0])
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "scorer", "task", "readings"),
+    [
+        (Pope(), "official", "yes_no", {"NO": "yes", "": "yes", "It is not.": "no", "Yes. No": "yes", "No, sir": "no"}),
+        (Pope(), "vicrop", "yes_no", {"NO": "yes", "No.": "no", "Yes": "yes"}),
+        (Pope(source="repope"), "official", "yes_no", {"No, eyes": "yes", "Snow": "no", "Maybe": None}),
+        (Mme(), "official", "yes_no", {"Not sure": "no", " YES": "yes", "**Yes**": None, "Answer: no": None}),
+        (Amber(), "official", "yes_no", {"Yes": "yes", "No": "no", "no": None, "Yes.": None}),
+        (Vstar(), "official", "choice", {"Answer: D": "A", "It is (c)": "C", "green": None}),
+        (Vstar(), "vicrop", "choice", {"": "A", "dark green": "C", "(B)": "B"}),
+        (HrBench(), "official", "choice", {"(B).": "B", "A blue car": "A", "Blue": "B", "dark green": None, "b": None}),
+        (Aokvqa(), "official", "choice", {"dark green": "C", "D": "D"}),
+    ],
+)
+def test_published_rules_keep_their_quirks(benchmark, scorer, task, readings):
+    sample = Sample("1", None, "", task, ("A",) if task == "choice" else ("no",), COLOURS)
+    assert {reply: benchmark.judge_one(sample, reply, scorer).reading for reply in readings} == readings
+
+
+@pytest.mark.parametrize(
+    ("scorer", "reply", "score", "misread"),
+    [
+        ("standard", "Two Dogs.", 0.6, False),
+        ("standard", "<think>One?</think> two dogs</s>", 0.6, False),
+        ("official", "two dogs", 0.6, False),
+        ("official", "two dogs</s>", 0, True),
+        ("vicrop", "the puppy", 1, False),
+        ("vicrop", "<think>Hm.</think>puppy", 0, True),
+    ],
+)
+def test_open_answers_score_by_their_votes(scorer, reply, score, misread):
+    sample = Sample("1", None, "What?", "open", ("2 dogs",) * 2 + ("puppy",) * 8)
+    judged = Textvqa().judge_one(sample, reply, scorer)
+    assert (judged.score, judged.misread) == (pytest.approx(score), misread)
+
+
+def test_repope_drops_what_its_rule_cannot_read():
+    sample = Sample("1", None, "", "yes_no", ("no",))
+    official, standard = (Pope(source="repope").judge_one(sample, "Maybe", each) for each in ("official", "standard"))
+    assert (official.counts, official.unparsed, standard.counts["questions"]) == ({}, True, 1)

@@ -32,7 +32,7 @@ def chair(synonyms):
 @pytest.mark.parametrize("method", ["greedy", "pai", "adaiat"])
 def test_released_captions_match_mention_for_mention(shared, chair, method):
     oracle, samples = shared / "oracles/chair", chair.samples()
-    captions = read_predictions(oracle / f"captions/{method}.jsonl", samples)
+    captions = read_predictions(oracle / f"captions/{method}.jsonl", chair, samples).by_id
     judged = chair.judge(samples, [captions[sample.id] for sample in samples], "official")
     assert {
         int(sample.id): (pairs(j.mentions), pairs(m for m in j.mentions if m.hallucinated))
@@ -151,12 +151,12 @@ def test_nltk_data_is_demanded_then_fetched(shared, site):
         )
     program = f"""
 import nltk, pytest
-from foveate.benchmarks.scoring import chair_words
+from foveate.benchmarks.scoring import english
 nltk.data.path.clear()
-chair_words.NLTK_SITE = {site.url!r}
+english.NLTK_SITE = {site.url!r}
 with pytest.raises(ValueError, match="foveate prepare dataset=chair"):
-    chair_words.lemmatizer()
-chair_words.download_nltk_data()
-assert chair_words.lemmatizer()("mice") == [("mice", "mouse")]
+    english.english()
+english.download_nltk_data()
+assert english.english().lemma("mice", "n") == "mouse"
 """
     subprocess.run([sys.executable, "-c", program], check=True)

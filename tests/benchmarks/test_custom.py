@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 
@@ -6,12 +7,14 @@ from benchmark_servers import score, swatch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foveate import outputs
 from foveate.benchmarks.base import Sample
 from foveate.benchmarks.custom import Custom
 from foveate.benchmarks.formats.entries import MAX_BYTES
 from foveate.errors import InputError
 from foveate.images import load_image
 
+LETTER_INSTRUCTION = "Answer with the option's letter from the given choices directly."
 CLEAN = """image,question,answer
 a.jpg,Which agent?,007
 a.jpg,Price in €?,1.50
@@ -70,7 +73,7 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, text, delimiter):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "no header with a column named `image`"),
         ("image,question\n", "holds no samples"),
-        ("image,prompt\na.jpg,Why?", r"line 2: no `question` text \(fields: image, prompt\)"),
+        ("image,ask\na.jpg,Why?", r"line 2: no `question` text \(fields: image, ask\)"),
         ("image,question,answer\n\na.jpg,Red, or blue?,red", "line 3: more cells"),
         ('image,question\na.jpg,"Why?\nb.jpg,How?', "line 2: not valid CSV"),
         ("image,question,answer,Answer\na.jpg,?,1,2", "more than one column named answer"),
@@ -80,7 +83,7 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, text, delimiter):
         ("image,question,options,answer\na.jpg,?,red|blue,green", "neither the letter nor the text"),
         ("image,question,options,answer\na.jpg,?,B|A,A", "both a letter and option B's text"),
         ("image,question,A,B,C\na.jpg,?,red,,blue", "would shift the letters"),
-        ("image,question,answers\na.jpg,?,\"['a', 'b']\"", "write the list"),
+        ('image,question,answers\na.jpg,?,"[a, b]"', "write the list"),
     ],
 )
 def test_an_unclear_file_names_the_cause(custom, content, message):
@@ -166,3 +169,76 @@ def test_an_own_vocabulary_scores_hallucination(custom, tmp_path):
     words.write_text("box, carton\ncrate, box")
     with pytest.raises(InputError, match="'box' under 'box' and 'crate'"):
         Custom(vocabulary=words).mentions("")
+
+
+def only_sample(custom, **fields):
+    (sample,) = custom(json.dumps([{"image": "a.jpg", **fields}]), "data.json").samples()
+    return sample
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"question": "Which?\n(A) cat\n(B) dog", "answer": "B"},
+        {"question": "Which? (A) cat (B) dog", "answer": "dog"},
+        {"question": "Which?\r\nOptions:\r\na) cat\r\nb) dog", "answer": "(b)"},
+        {"text": f"<image>\nWhich?\nA. cat\nB. dog\n{LETTER_INSTRUCTION}", "label": "B"},
+        {"question": "Which?\n<image>", "options": ["A. cat", "B. dog"], "answer": "B. dog"},
+        {"question": "Which?", "choices": "['cat' 'dog']", "answer": "B"},
+        {"conversations": [{"value": "Which?\nA. cat\nB. dog"}, {"value": "The answer is B."}]},
+    ],
+)
+def test_options_are_found_wherever_they_stand(custom, fields):
+    sample = only_sample(custom, **fields)
+    assert (sample.task, sample.question, sample.options, sample.answers) == (
+        "choice",
+        "Which?",
+        ("cat", "dog"),
+        ("B",),
+    )
+
+
+def test_what_only_looks_like_options_or_a_list_stays_text(custom):
+    question = "Of (a) the cat and (b) the dog, how many sleep?"
+    sample = only_sample(custom, question=question, answer="[1, 2]")
+    assert (sample.task, sample.question, sample.answers) == ("open", question, ("[1, 2]",))
+    assert only_sample(custom, question="How many?", answer=1).task == "open"
+
+
+def test_other_tools_names_for_the_fields(custom):
+    sample = only_sample(custom, question_id=9, text="A cat? Please answer yes or no.", label=1, hint="Look up.")
+    assert (sample.id, sample.question, sample.answers) == ("9", "Look up.\nA cat?", ("yes",))
+    assert only_sample(custom, question="?", answer=str(["dog", "it's"])).answers == ("dog", "it's")
+    with pytest.raises(InputError, match="one question and its answer"):
+        only_sample(custom, conversations=[{"value": "?"}] * 4)
+
+
+def test_a_table_may_hold_its_images(custom):
+    photo = swatch(9) + bytes(200_000)
+    table = f"index\tquestion\timage\n5\tWhat?\t{base64.b64encode(photo).decode()}\n6\tWho?\t5\n"
+    first, second = custom(table, "data.tsv").samples()
+    assert (first.image.read(), first.image) == (photo, second.image)
+    assert first.image.name.endswith("data.tsv, line 2")
+
+
+def test_a_folder_gives_every_photo_and_none_of_foveates_pictures(tmp_path):
+    folder, elsewhere = tmp_path / "photos", tmp_path / "elsewhere"
+    for path in (folder / "a.jfif", folder / "b.HEIC", elsewhere / "c.png", folder / "old/pictures/cell1_x.png"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(swatch(1))
+    (folder / "old/run.json").write_text("{}")
+    (folder / "linked").symlink_to(elsewhere)
+    (folder / "loop").symlink_to(folder)
+    with outputs.writing(folder / "drawn.png") as scratch:
+        scratch.write_bytes(swatch(2))
+    assert [sample.id for sample in Custom(path=folder).samples()] == ["a.jfif", "b.HEIC", "linked/c.png"]
+
+
+def test_a_colour_is_not_an_object(tmp_path):
+    (tmp_path / "words.txt").write_text("light\nsky\ncoffee\ncup\n")
+    caption = "A light brown cup, a Sky-blue, coffee-colored or light colored wall, the sky, and a light. Brown too."
+    assert [found.word for found in Custom(vocabulary=tmp_path / "words.txt").mentions(caption)] == [
+        "cup",
+        "sky",
+        "light",
+    ]

@@ -1,59 +1,120 @@
+import json
+
+import openpyxl
 import pytest
 
-from foveate.benchmarks.base import Sample
+from foveate.benchmarks.custom import Custom
+from foveate.benchmarks.formats.known_formats import Fields
 from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.benchmarks.pope import Pope
 from foveate.errors import InputError
 
-SAMPLES = [Sample("42", None, ""), Sample("007", None, "")]
-POPE = [Sample(f"{split}/1", None, "", split=split) for split in ("random", "popular")]
+QUESTIONS = "id,image,question,answer\n42,a.jpg,What is the price?,2\n007,b.jpg,Who is it?,Bond\n"
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, samples=SAMPLES, name="predictions.jsonl"):
-        (tmp_path / name).write_text(content, encoding="utf-8")
-        return read_predictions(tmp_path / name, samples)
+    (tmp_path / "questions.csv").write_text(QUESTIONS)
+
+    def read(content, benchmark=None, name="predictions.jsonl", **chosen):
+        benchmark = benchmark or Custom(path=tmp_path / "questions.csv")
+        if content is not None:
+            (tmp_path / name).write_text(content, encoding="utf-8")
+        return read_predictions(tmp_path / name, benchmark, benchmark.samples(), Fields(**chosen))
 
     return read
 
 
+@pytest.fixture
+def pope(tmp_path):
+    for split in ("random", "popular", "adversarial"):
+        entry = {"question_id": 1, "image": "COCO_val2014_000000000007.jpg", "text": "Is there an owl in the image?"}
+        (tmp_path / f"coco_pope_{split}.json").write_text(json.dumps(entry | {"label": "no"}))
+    return lambda **settings: Pope(path=tmp_path, **settings)
+
+
 @pytest.mark.parametrize(
-    "content",
+    ("name", "content"),
     [
-        '{"model": "m", "id": "42", "prediction": "1.50", "answer": "2", "token_ids": [1]}',
-        '\ufeff{"ID": 42, "Prediction": 1.50}\r\n\r\n{"id": "007", "prediction": null}\r\n',
-        '[{"id": 1, "image_id": 42, "caption": "1.50"}]',
-        '{"question_id": 42, "prompt": "Price?", "text": "1.50"}',
-        '[\n {"question_id": 42,\n  "answer": "1.50"}\n]',
+        ("foveate", '{"model": "m", "id": "42", "prediction": "1.50", "answers": ["2"], "token_ids": [1]}'),
+        ("plain", '\ufeff{"ID": 42, "Prediction": 1.50}\r\n\r\n{"id": "007", "prediction": null}\r\n'),
+        ("plain", '[\n {"question_id": 42,\n  "answer": "1.50"}\n]'),
+        ("plain", '{"question_id": 42.0, "text": "what is the price? Be brief.", "answer": "2", "pred": "1.50"}'),
+        ("plain", '{"id": 1, "question_id": 42, "output": "1.50"}'),
+        ("plain", '{"image": "photos/A.JPG", "response": "1.50"}'),
+        ("plain", '{"42": "1.50"}'),
+        ("COCO", '{"annotations": [{"id": 1, "image_id": 42, "caption": "1.50"}]}'),
+        ("LLaVA", '{"question_id": "a", "prompt": "What is the price?\\nOCR", "text": "1.50", "answer_id": "x"}'),
+        ("VCD", '{"question_id": 42, "prompt": "What is the price?", "text": "1.50", "model_id": "m"}'),
+        ("PAI", '{"query": "What is the price?", "label": 1, "ans": "1.50", "question": "USER:", "file_path": "x"}'),
+        ("lmms-eval", '{"doc_id": 0, "doc": {"question_id": "42"}, "target": "2", "filtered_resps": ["1.50"]}'),
+        ("lmms-eval", '{"doc_id": 0, "input": "What is the price?\\nBe brief.", "filtered_resps": "1.50"}'),
+        ("VLMEvalKit", '{"index": 42, "question": "What is the price?", "answer": "2", "prediction": "1.50"}'),
+        ("A-OKVQA", '{"42": {"multiple_choice": "9", "direct_answer": "1.50"}}'),
     ],
 )
-def test_the_usual_formats_are_read(read, content):
-    assert read(content) == {"42": "1.50"}
+def test_formats_are_read_and_named(read, name, content):
+    replies, notes = read(content)
+    assert replies == {"42": "1.50"}
+    assert notes[0].startswith(f"read as {name}")
 
 
 def test_predictions_are_kept_as_written(read):
-    assert read('{"id": "007", "prediction": " no\u2028\\n"}') == {"007": " no\u2028\n"}
-    assert read("id;prediction\n007;N/A\n42;", name="predictions.csv") == {"007": "N/A", "42": ""}
+    assert read('{"id": "007", "prediction": " no\u2028\\n"}').by_id == {"007": " no\u2028\n"}
+    assert read("id;prediction\n007;N/A\n42;", name="predictions.csv").by_id == {"007": "N/A", "42": ""}
 
 
-def test_pope_ids_need_a_split_only_when_there_are_several(read):
-    assert read('{"question_id": 1, "category": "popular", "text": "no"}', POPE) == {"popular/1": "no"}
-    assert read('{"question_id": 1, "text": "no"}', POPE[:1]) == {"random/1": "no"}
-    with pytest.raises(InputError, match=r"look like random/1\): 1"):
-        read('{"question_id": 1, "text": "no"}', POPE)
+def test_a_workbook_is_read(read, tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in (["Results"], [], ["Index", "Prediction"], [42, 2], ["007", None]):
+        workbook.active.append(row)
+    workbook.save(tmp_path / "predictions.xlsx")
+    assert read(None, name="predictions.xlsx").by_id == {"42": "2", "007": ""}
+    with pytest.raises(InputError, match="as a workbook"):
+        read("text", name="predictions.xlsx")
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('{"id": 42, "prediction": "a"}\n{"id": "42", "prediction": "b"}', "duplicate ids: 42"),
-        ('{"id": 7, "prediction": "a"}', "dataset lacks.*: 7"),
-        ('{"id": 42, "output": "a"}', "line 1: needs one of prediction"),
-        ('{"id": 42, "text": "Why?", "answer": "a"}', "both `answer` and `text`"),
-        ('{"id": 42, "prediction": ["a"]}', "must be text"),
+        ('{"id": 42, "prediction": "a"}\n{"id": 7, "prediction": "a"}', "dataset lacks.*: 7"),
+        ('{"id": 42, "said": "a"}', r"none of its fields \(id, said\)"),
+        ('{"id": 42, "text": "Why?", "answer": "a"}', "`text` and `answer` could each be the reply"),
+        ('{"id": 42, "answer": "2", "said": "3"}', "`answer` and `said` could each be the reply"),
+        ('{"id": 42, "response": "It is 2", "pred": "2"}', "`response` and `pred` could each be the reply"),
+        ('{"id": 42, "question_id": "007", "pred": "2"}', "`id` and `question_id` could each be the id"),
+        ('{"id": 42, "question": "What is the price?", "answer": "2"}', "repeats the dataset's own"),
+        ('{"id": 42, "text": "What is the price?", "label": "2"}', "repeats the dataset's own"),
+        ('{"id": 42, "question": "What is the price of tea?", "pred": "2"}', "answers 'What is the price of tea"),
+        ('{"id": 42, "image": "b.jpg", "pred": "2"}', r"about the image b\.jpg"),
+        ('{"query": "Who is it?", "ans": "2"}', "answers 'Who is it"),
+        ('{"prediction": "2"}', "no id, question or image"),
+        ('{"id": 42, "prediction": ["a", "b"]}', "must be text"),
         ("\n", "no predictions"),
     ],
 )
-def test_nothing_is_dropped_silently(read, content, message):
+def test_a_doubtful_file_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_the_user_settles_which_fields_are_meant(read):
+    content = '{"Key": 42, "id": "007", "answer": "2", "said": {"first": "3"}}'
+    assert read(content, id="Key", reply="said.first").by_id == {"42": "3"}
+    with pytest.raises(InputError, match="reply_field=told is not among its fields"):
+        read(content, reply="told")
+
+
+def test_pope_ids_need_a_split_only_when_there_are_several(read, pope):
+    assert read('{"question_id": 1, "category": "Popular", "text": "no"}', pope()).by_id == {"popular/1": "no"}
+    old = '{"question_id": 1, "image_id": 7, "prompt": "Is there an owl in the imange?", "text": "no"}'
+    assert read(old, pope(splits="random")).by_id == {"random/1": "no"}
+    with pytest.raises(InputError, match=r"set dataset\.splits="):
+        read(old, pope())
+
+
+def test_llavas_pope_ids_are_read_for_one_split_too(read, pope):
+    content = "question_id,text\n1,a\n10000001,r\n20000001,p\n"
+    assert read(content, pope(), "p.csv").by_id == {"adversarial/1": "a", "random/1": "r", "popular/1": "p"}
+    assert read(content, pope(splits="popular"), "p.csv").by_id == {"popular/1": "p"}

@@ -29,7 +29,7 @@ def released(shared):
     samples, cells = chair.samples(), []
     config = {"dataset": {"name": "chair"}, "protocol": {"name": "adaiat"}, "limit": None, "logger": {"name": "none"}}
     for name in ("pai", "greedy", "adaiat"):
-        captions = read_predictions(folder / f"captions/{name}.jsonl", samples)
+        captions = read_predictions(folder / f"captions/{name}.jsonl", chair, samples).by_id
         texts = [captions[sample.id] for sample in samples]
         rows = list(map(Scored, samples, map(Record, texts), chair.judge(samples, texts, "standard")))
         cells.append(ScoredCell(Label("llava-1.5-7b", name, "", "adaiat", "chair"), config, name, chair, 500, rows))

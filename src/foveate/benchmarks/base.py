@@ -99,9 +99,9 @@ class Benchmark(ABC):
 
     # The rest serves `foveate score`, which matches another tool's predictions to the samples.
 
-    def samples_to_score(self) -> list[Sample]:
-        """The samples, from a source without images if that saves a large download."""
-        return self.samples()
+    def without_images(self) -> "Benchmark":
+        """The same samples from a source that has no images, if that saves a large download."""
+        return self
 
     def image_name(self, sample: Sample) -> str:
         """The name under which other tools know the sample's image. Empty if there is none."""

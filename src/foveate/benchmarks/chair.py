@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, one_of, refuse_repeats, some
 from foveate.benchmarks.formats.entries import as_path, read_text
-from foveate.benchmarks.scoring import chair_words
+from foveate.benchmarks.formats.known_formats import read_file
+from foveate.benchmarks.formats.predictions import image_key
+from foveate.benchmarks.scoring import chair_words, english
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
 from foveate.benchmarks.sources import coco_truth
 from foveate.benchmarks.sources.folders import ImageFolder, coco_id
@@ -23,6 +25,7 @@ VOCABULARY_URL = "https://raw.githubusercontent.com/LisaAnne/Hallucination/6e4d3
 VOCABULARY_SHA256 = "b685537b36fe21b791c87151b96a991ceb582edff19f3da204dcc7a7905502f2"
 DEFAULT_COUNT = 500
 ADAIAT_IDS_DIGEST = "899b211cdc536b66"  # of the 500 lowest ids of val2014
+LISTED = re.compile(r"""[^\s,;"'\[\]()]+""")
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class Chair(Benchmark):
 
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
         pairs = zip(samples, predictions, strict=True)
-        return [judge_caption(sample, caption, self._vocabulary) for sample, caption in pairs]
+        return [judge_caption(sample, caption, scorer, self._vocabulary) for sample, caption in pairs]
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         return caption_metrics(totals)
@@ -70,21 +73,22 @@ class Chair(Benchmark):
     def missing(self) -> list[str]:
         needs = {
             "CHAIR's vocabulary": self.vocabulary is None and not self._vocabulary_file.is_file(),
-            "NLTK's data": not chair_words.has_nltk_data(),
+            "NLTK's data": not english.has_nltk_data(),
             "COCO's 2014 annotations": self._lacks_annotations(),
         }
         lacking = [what for what, needed in needs.items() if needed]
         if not self._images.url:
             return lacking
-        return [*lacking, f"images from {self._images.url}"] if lacking else self._images.missing(self.samples())
+        if lacking:  # which images are needed is not known yet
+            return [*lacking, f"images from {self._images.url}"]
+        return self._images.missing(self.samples())
 
     def prepare(self) -> None:
         from foveate.download import fetch
 
         if self.vocabulary is None:
             fetch(VOCABULARY_URL, self._vocabulary_file, VOCABULARY_SHA256)
-        if not chair_words.has_nltk_data():
-            chair_words.download_nltk_data()
+        english.download_nltk_data()
         self.check()
         samples = self.samples()
         self.fetch_images(samples)
@@ -95,6 +99,9 @@ class Chair(Benchmark):
 
     def fetch_images(self, samples: Sequence[Sample]) -> None:
         self._images.fetch(samples, "chair")
+
+    def advice(self, predictions: Path) -> str:
+        return f"to score the images that the file has, set dataset.ids={predictions}"
 
     @property
     def _vocabulary_file(self) -> Path:
@@ -132,9 +139,10 @@ class Chair(Benchmark):
     def _truth_file(self) -> Path | None:
         if self.truth is not None:
             return as_path(self.truth)
-        if self._local and not self._annotations[0].exists() and (file := self._local / "ground_truth.json").exists():
-            return file
-        return None
+        if self._local is None or self._annotations[0].exists():
+            return None
+        file = self._local / "ground_truth.json"
+        return file if file.exists() else None
 
     def _lacks_annotations(self) -> bool:
         return not (self._truth_file or self._local or all(file.is_file() for file in self._annotations))
@@ -179,7 +187,8 @@ class Chair(Benchmark):
 
     def _choose(self, pool: Collection[int]) -> list[int]:
         if self._listed is not None:
-            if unknown := sorted(set(self._listed).difference(pool)):
+            unknown = sorted(set(self._listed).difference(pool))
+            if unknown:
                 raise InputError(f"dataset.ids lists images that the {self.split} ground truth lacks: {some(unknown)}")
             return self._listed
         if len(pool) < (self.count or 1):
@@ -187,22 +196,33 @@ class Chair(Benchmark):
                 f"only {len(pool):,} images have ground truth, too few for dataset.count={self.count or 1}"
             )
         count = self.count or DEFAULT_COUNT
-        return sorted(pool if self.seed is None else map(int, draw(map(str, pool), count, self.seed)))[:count]
+        if self.seed is None:
+            return sorted(pool)[:count]
+        drawn = draw(map(str, pool), count, self.seed)
+        return sorted(map(int, drawn))
 
     @cached_property
     def _listed(self) -> list[int] | None:
-        """Ids or file names, given directly or in a file."""
+        """Ids or file names, given directly, in a file that lists them, or in a file of captions."""
         if self.ids is None:
             return None
         where: object = "dataset.ids"
+        names = LISTED.findall(str(self.ids))
         if isinstance(self.ids, Path) or (isinstance(self.ids, str) and not self.ids.isdigit()):
             where = as_path(self.ids)
-            text = read_text(where)
-        else:
-            text = str(self.ids)
-        names = re.findall(r"""[^\s,;"'\[\]()]+""", text)
-        ids = [coco_id(re.sub(r"^COCO_\w+_|\.jpg$", "", name), where) for name in names]
+            names = _names_in(where)
+        ids = [coco_id(image_key(name), where) for name in names]
         if not ids:
             raise InputError(f"{where} lists no image ids")
         refuse_repeats(map(str, ids), where)
         return ids
+
+
+def _names_in(path: Path) -> list[str]:
+    """The images that a file lists, or that it has captions for."""
+    if path.suffix.lower() != ".xlsx":
+        names = LISTED.findall(read_text(path))
+        if path.suffix.lower() == ".txt" or all(image_key(name).isdecimal() for name in names):
+            return names
+    predictions = read_file(path, "caption").readings[0].predictions
+    return [prediction.image or prediction.id for prediction in predictions]

@@ -1,4 +1,4 @@
-"""The user's own data: a CSV, JSONL or JSON file of questions, or a folder of images."""
+"""The user's own data: a table or JSON file of questions, or a folder of images."""
 
 import logging
 import re
@@ -12,20 +12,24 @@ from typing import get_args
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Judgement, Sample, Scorer, Task, arrange, one_of, some
+from foveate.benchmarks.formats import question_files
 from foveate.benchmarks.formats.boxes import read_boxes
-from foveate.benchmarks.formats.entries import JSON, Entry, as_path, read_entries
+from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
+from foveate.benchmarks.formats.question_files import Parts, first_of, letter_of, question_parts
+from foveate.benchmarks.scoring import yes_no
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
 from foveate.benchmarks.scoring.plain_words import PlainVocabulary
 from foveate.benchmarks.scoring.questions import UNSCORED, Questions, scored
-from foveate.benchmarks.scoring.replies import plain_yes_no
+from foveate.benchmarks.scoring.replies import ANSWER_YES_OR_NO
 from foveate.benchmarks.scoring.vqa import tidy
 from foveate.benchmarks.sources.folders import ImageFolder
+from foveate.benchmarks.sources.own_images import EmbeddedImage, embedded_image, photos_in
 from foveate.errors import InputError
+from foveate.images import ImageSource
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
-ANSWERS = re.compile(r"answer(_?\d+)?|answers|objects")
-OPTIONS = re.compile(r"(option|choice)_?([a-j]|\d+)|[a-j]|options|choices")
-YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+IMAGES = ("image", "image_path")
+BINARY_LABELS = {"1": "yes", "0": "no"}
+YES_OR_NO_INSTRUCTION = re.compile(rf"\s+(?:{ANSWER_YES_OR_NO})\Z", re.IGNORECASE)  # the protocol adds its own
 
 log = logging.getLogger(__name__)
 
@@ -54,35 +58,40 @@ class Custom(Questions):
         if self.path is None:
             raise InputError("dataset=custom needs dataset.path=, a CSV or JSONL file or a folder of images")
         path = as_path(self.path)
-        rows = _folder_rows(path) if path.is_dir() else read_entries(path, ["image"])
-        folder = ImageFolder(path if path.is_dir() else path.parent)
-        if self.images is not None:
-            folder = ImageFolder.given(self.images)
-        task = self.task or self._infer_task(rows, path)
-        numbered = not any(_cell(row, "id") for row in rows)
-        samples = [
-            self._sample(row, str(number) if numbered else _filled(row, "id"), task, folder)
-            for number, row in enumerate(rows, 1)
-        ]
-        listed = zip(samples, (row.get("objects") for row in rows), strict=True)
-        self._without_objects = {sample.id for sample, objects in listed if objects in ([], "[]")}
+        entries = _folder_entries(path) if path.is_dir() else read_entries(path, IMAGES)
+        ids = _ids(entries)
+        images = _images(entries, ids, self._image_folder(path))
+        if self._asks_for_captions(entries, path):
+            samples = list(map(self._caption, entries, ids, images))
+        else:
+            samples = self._questions(entries, ids, images)
         labelled = self._without_objects or any(sample.answers for sample in samples)
-        if rows and not labelled and (task != "caption" or self._vocabulary):
+        if samples and not labelled and (samples[0].task != "caption" or self._vocabulary):
             log.warning("%s has no `answer` values, so nothing will be scored", path)
         return arrange(samples, path)
 
     def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
-        if sample.task == "caption":
-            unscored = self._vocabulary and not sample.answers and sample.id not in self._without_objects
-            return UNSCORED if unscored else judge_caption(sample, prediction, self._vocabulary)
-        if sample.task == "open" and sample.answers and self.match == "any":
-            closed = set(map(tidy, sample.answers)) <= {"yes", "no"}  # in a file that also has other questions
-            reading = (closed and plain_yes_no(prediction)) or tidy(prediction)
-            return scored(float(reading in map(tidy, sample.answers)), reading or None)
-        return super().judge_one(sample, prediction, scorer)
+        if sample.task != "caption":
+            return super().judge_one(sample, prediction, scorer)
+        if self._vocabulary and not sample.answers and sample.id not in self._without_objects:
+            return UNSCORED
+        return judge_caption(sample, prediction, scorer, self._vocabulary)
+
+    def judge_open(self, sample: Sample, answer: str, scorer: Scorer) -> Judgement:
+        if self.match == "vqa":
+            return super().judge_open(sample, answer, scorer)
+        references = set(map(tidy, sample.answers))
+        reading = tidy(answer) or None
+        if reading not in references and references <= yes_no.WORDS.keys():  # among other questions
+            references = {yes_no.WORDS[reference] for reference in references}
+            reading = yes_no.read_yes_no(answer, sample.question)
+        return scored(float(reading in references), reading)
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         return caption_metrics(totals) if "captions" in totals or self.vocabulary else super().metrics(totals)
+
+    def image_name(self, sample: Sample) -> str:
+        return "" if isinstance(sample.image, EmbeddedImage) else sample.image.name
 
     def mentions(self, caption: str) -> list[Named]:
         return self._required_vocabulary().mentions(caption)
@@ -100,102 +109,121 @@ class Custom(Questions):
             raise InputError("finding objects in captions needs dataset.vocabulary=")
         return self._vocabulary
 
-    def _infer_task(self, rows: list[Entry], path: Path) -> Task:
-        if self.vocabulary is None and any("objects" in row and "question" not in row for row in rows):
+    @property
+    def _default_question(self) -> str:
+        return "" if self.question is None else str(self.question)
+
+    def _image_folder(self, path: Path) -> ImageFolder:
+        if self.images is not None:
+            return ImageFolder.given(self.images)
+        return ImageFolder(path if path.is_dir() else path.parent)
+
+    def _asks_for_captions(self, entries: list[Entry], path: Path) -> bool:
+        if self.task is not None:
+            return self.task == "caption"
+        if self.vocabulary is None and any("objects" in entry and "question" not in entry for entry in entries):
             raise InputError(f"{path} lists `objects`: scoring them needs dataset.vocabulary=")
-        if self.vocabulary is not None or (path.is_dir() and self.question is None):
-            return "caption"
-        answers = {tidy(answer) for row in rows for answer in _values(row, ANSWERS)}
-        return "yes_no" if answers and answers <= YES_NO.keys() and not any(map(_options, rows)) else "open"
+        return self.vocabulary is not None or (path.is_dir() and self.question is None)
 
-    def _sample(self, row: Entry, key: str, task: Task, folder: ImageFolder) -> Sample:
-        question = _cell(row, "question") or ("" if self.question is None else str(self.question))
-        answers = _values(row, ANSWERS)
-        options: tuple[str, ...] = ()
-        if task == "caption":
-            answers = self._vocabulary.truth(answers, row.where) if self._vocabulary else answers
-        elif not question:
-            raise row.error(
-                f"no `question` text (fields: {some(row)}); or set dataset.question= or dataset.task=caption"
+    def _caption(self, entry: Entry, key: str, image: ImageSource) -> Sample:
+        prompt = question_files.without_image_mark(entry.optional("question")) or self._default_question
+        objects = question_files.references(entry)
+        if self._vocabulary:
+            objects = self._vocabulary.truth(objects, entry.where)
+        if entry.get("objects") in ([], "[]"):
+            self._without_objects.add(key)
+        split, target = entry.optional("split"), read_boxes(entry, "target")
+        return Sample(key, image, prompt, "caption", objects, split=split, target=target)
+
+    def _questions(self, entries: list[Entry], ids: list[str], images: list[ImageSource]) -> list[Sample]:
+        parts = [self._parts(entry) for entry in entries]
+        task = self.task or _usual_task(entries, parts)
+        samples = []
+        for entry, key, image, each in zip(entries, ids, images, parts, strict=True):
+            its_task = "choice" if self.task is None and each.options else task
+            question, answers, options = self._checked(each, its_task, entry)
+            hinted = f"{entry.optional('hint')}\n{question}".strip()
+            split, target = entry.optional("split"), read_boxes(entry, "target")
+            samples.append(Sample(key, image, hinted, its_task, answers, options, split, target))
+        return samples
+
+    def _parts(self, entry: Entry) -> Parts:
+        question, answers, options = question_parts(entry)
+        question = question or self._default_question
+        if not question:
+            raise entry.error(
+                f"no `question` text (fields: {some(entry)}); or set dataset.question= or dataset.task=caption"
             )
-        elif task == "choice" or (self.task is None and _options(row)):
-            task, options = "choice", _options(row)
+        if self.task in (None, "choice"):
+            stem, listed = question_files.inline_options(question)
+            if listed and options in ((), listed) and _are_choices(answers, listed, entry):
+                return Parts(stem, answers, listed)
+        return Parts(question, answers, options)
+
+    def _checked(self, parts: Parts, task: Task, entry: Entry) -> Parts:
+        """The parts in the form that the task needs."""
+        question, answers, options = parts
+        if task == "choice":
             if not 2 <= len(options) <= len(LETTERS):
-                raise row.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")
-            answers = tuple(_letter(answer, options, row) for answer in answers)
-        elif task == "yes_no" and answers:
-            labels = {YES_NO.get(tidy(answer), "") for answer in answers}
-            if labels not in ({"yes"}, {"no"}):
-                raise row.error(f"the answer must be either yes or no, not {some(answers)}")
-            answers = tuple(labels)
-        elif self.match == "vqa" and 0 < len(answers) < 4:
-            raise row.error(f"dataset.match=vqa needs at least 4 answers a question, not {len(answers)}")
-        name = _filled(row, "image")
-        if "://" in name:
-            raise row.error(f"`image` must be a file, not the URL {name[:80]}")
-        image = folder.file(name.replace("\\", "/"))
-        return Sample(key, image, question, task, answers, options, _cell(row, "split"), read_boxes(row, "target"))
+                raise entry.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")
+            return Parts(question, tuple(letter_of(answer, options, entry) for answer in answers), options)
+        if task == "yes_no":
+            labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(answer, "") for answer in answers}
+            if labels not in ({"yes"}, {"no"}, set()):
+                raise entry.error(f"the answer must be either yes or no, not {some(answers)}")
+            return Parts(YES_OR_NO_INSTRUCTION.sub("", question), tuple(labels), ())
+        if self.match == "vqa" and 0 < len(answers) < 4:
+            raise entry.error(f"dataset.match=vqa needs at least 4 answers a question, not {len(answers)}")
+        return Parts(question, answers, ())
 
 
-def _folder_rows(folder: Path) -> list[Entry]:
-    files = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    names = sorted(file.as_posix() for file in files if not any(part.startswith(".") for part in file.parts))
-    return [Entry({"id": name, "image": name}, str(folder / name)) for name in names]
+def _usual_task(entries: list[Entry], parts: list[Parts]) -> Task:
+    """The task of the questions that have no options."""
+    if any(each.options for each in parts):
+        return "open"
+    answers = {tidy(answer) for each in parts for answer in each.answers}
+    only_labels = not any(map(question_files.references, entries))  # as an `answer`, 0 or 1 may be a count
+    binary = answers <= yes_no.WORDS.keys() or (only_labels and answers <= BINARY_LABELS.keys())
+    return "yes_no" if answers and binary else "open"
 
 
-def _cell(row: Entry, key: str) -> str:
-    return row.text(key).strip() if key in row else ""
-
-
-def _filled(row: Entry, key: str) -> str:
-    if not (text := row.text(key).strip()):
-        raise row.error(f"`{key}` is empty")
-    return text
-
-
-def _values(row: Entry, columns: re.Pattern[str]) -> tuple[str, ...]:
-    return tuple(filter(None, _cells(row, columns)))
-
-
-def _cells(row: Entry, columns: re.Pattern[str]) -> list[str]:
-    """What the matching columns hold. Only a column with a plural name is split."""
-    cells: list[str] = []
-    # By length first, so that option_10 follows option_9.
-    for key in sorted(filter(columns.fullmatch, row), key=lambda key: (len(key), key)):
-        if key.endswith("s") and isinstance(text := row[key], str):
-            cells += Entry({key: _split(text.strip(), row)}, row.where).texts(key)
-        else:
-            cells += row.texts(key)
-    return [cell.strip() for cell in cells]
-
-
-def _split(text: str, row: Entry) -> list[object]:
-    if not (text.startswith("[") and text.endswith("]")):
-        return list(text.split("|"))
+def _are_choices(answers: tuple[str, ...], options: tuple[str, ...], entry: Entry) -> bool:
+    """A question may letter its parts for other reasons, and then its answer is none of them."""
     try:
-        return JSON.decode(text)
-    except ValueError as error:
-        raise row.error(f'write the list {text[:60]} as red|blue, or as JSON: ["red", "blue"]') from error
+        for answer in answers:
+            letter_of(answer, options, entry)
+    except InputError:
+        return False
+    return True
 
 
-def _options(row: Entry) -> tuple[str, ...]:
-    cells = _cells(row, OPTIONS)
-    options = tuple(filter(None, cells))
-    if not all(cells[: len(options)]):
-        raise row.error("an option before the last is empty, which would shift the letters")
-    return options
+def _folder_entries(folder: Path) -> list[Entry]:
+    return [Entry({"id": name, "image": name}, str(folder / name)) for name in photos_in(folder)]
 
 
-def _letter(answer: str, options: tuple[str, ...], row: Entry) -> str:
-    """An answer given as an option's letter or as its text."""
-    letters = dict(zip(LETTERS, options, strict=False))
-    meant = [letter for letter, option in letters.items() if option == answer] or [
-        letter for letter, option in letters.items() if tidy(option) == tidy(answer)
-    ]
-    if (letter := answer.strip("().").upper()) in letters:
-        if meant and letter not in meant:
-            raise row.error(f"the answer {answer!r} is both a letter and option {meant[0]}'s text: write `({letter})`")
-        return letter
-    if not meant:
-        raise row.error(f"the answer {answer!r} is neither the letter nor the text of an option ({some(options)})")
-    return meant[0]
+def _ids(entries: list[Entry]) -> list[str]:
+    """From the first column of ids that holds any, or else the entries' numbers."""
+    for field in question_files.IDS:
+        ids = [entry.optional(field) for entry in entries]
+        if all(ids):
+            return ids
+        if any(ids):
+            raise entries[ids.index("")].error(f"`{field}` is empty")
+    return [str(number) for number in range(1, len(entries) + 1)]
+
+
+def _images(entries: list[Entry], ids: list[str], folder: ImageFolder) -> list[ImageSource]:
+    cells = [first_of(entry, IMAGES) for entry in entries]
+    sources: dict[str, ImageSource] = {}
+    embedded_by_id = {}
+    for entry, key, cell in zip(entries, ids, cells, strict=True):
+        if not cell:
+            raise entry.error("`image` is empty")
+        if "://" in cell:
+            raise entry.error(f"`image` must be a file, not the URL {cell[:80]}")
+        if cell not in sources:
+            sources[cell] = embedded_image(cell, entry.where) or folder.file(cell.replace("\\", "/"))
+        if isinstance(sources[cell], EmbeddedImage):
+            embedded_by_id[key] = sources[cell]
+    # VLMEvalKit writes a repeated image as the id of the entry that holds it.
+    return [embedded_by_id.get(cell) or sources[cell] for cell in cells]

@@ -1,20 +1,24 @@
 """TextVQA's validation set (Singh et al. 2019), with no OCR tokens."""
 
+from collections.abc import Iterator
+
 from foveate.benchmarks.base import Sample
 from foveate.benchmarks.formats.entries import Entry
-from foveate.benchmarks.sources.question_set import QuestionSet
+from foveate.benchmarks.sources.question_set import Layout, QuestionSet
 from foveate.images import ImageFile
 
 
 class Textvqa(QuestionSet):
-    name = folder = "textvqa"
-    count = 5000
-    hub_files = "data/validation-*"
-    file = "TextVQA_0.5.1_val.json"
-    image_folder = "train_images"
+    name = "textvqa"
+    layout = Layout("textvqa", 5000, "TextVQA_0.5.1_val.json", "data/validation-*", image_folder="train_images")
 
-    def image_name(self, row: Entry) -> str:
-        return f"{row.text('image_id')}.jpg"
+    def from_hub(self, entries: list[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            entry["image_name"] = self.image_path(entry)
+            yield entry
 
-    def sample(self, row: Entry, image: ImageFile) -> Sample:
-        return Sample(row.text("question_id"), image, row.text("question"), "open", row.texts("answers"))
+    def image_path(self, entry: Entry) -> str:
+        return f"{entry.text('image_id')}.jpg"
+
+    def sample(self, entry: Entry, image: ImageFile) -> Sample:
+        return Sample(entry.text("question_id"), image, entry.text("question"), "open", entry.texts("answers"))

@@ -3,12 +3,11 @@
 import re
 from string import ascii_uppercase as LETTERS
 
-from foveate.benchmarks.base import Judgement, Sample, Scorer
+from foveate.benchmarks.base import Sample
 from foveate.benchmarks.formats.boxes import read_boxes
 from foveate.benchmarks.formats.entries import Entry, read_entries
-from foveate.benchmarks.scoring.questions import judge_reading
-from foveate.benchmarks.scoring.replies import lmms_eval_choice
-from foveate.benchmarks.sources.question_set import QuestionSet
+from foveate.benchmarks.scoring.published_rules import vstar_choice
+from foveate.benchmarks.sources.question_set import Layout, QuestionSet
 from foveate.images import ImageFile
 from foveate.records import Box
 
@@ -17,28 +16,22 @@ OPTION = re.compile(r"^\(([A-Z])\) (.*)", re.MULTILINE)
 
 class Vstar(QuestionSet):
     name = "vstar"
-    count = 191
-    hub_files = "data/test-*"
-    folder = "vstar_bench"
-    file = "test_questions.jsonl"
+    layout = Layout("vstar_bench", 191, "test_questions.jsonl", "data/test-*")
 
-    def image_name(self, row: Entry) -> str:
-        return row.text("image")
+    def image_path(self, entry: Entry) -> str:
+        return entry.text("image")
 
-    def sample(self, row: Entry, image: ImageFile) -> Sample:
-        text, label = row.text("text"), row.text("label")
+    def sample(self, entry: Entry, image: ImageFile) -> Sample:
+        text, label = entry.text("text"), entry.text("label")
         options = {letter: option.strip() for letter, option in OPTION.findall(text)}
         if label not in options or not LETTERS.startswith("".join(options)):
-            raise row.error(f"`text` needs lines `(A) ...`, `(B) ...` in order, with one for the label {label!r}")
+            raise entry.error(f"`text` needs lines `(A) ...`, `(B) ...` in order, with one for the label {label!r}")
         question = OPTION.split(text)[0].strip()
-        key, split = row.text("question_id"), row.text("category")
+        key, split = entry.text("question_id"), entry.text("category")
         return Sample(key, image, question, "choice", (label,), tuple(options.values()), split, _target(image))
 
-    def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
-        # V*'s own code ranks options by likelihood and reads no text, so the usual harness stands in for it.
-        if scorer == "official":
-            return judge_reading(sample, lmms_eval_choice(prediction))
-        return super().judge_one(sample, prediction, scorer)
+    def official_reading(self, sample: Sample, prediction: str) -> str | None:
+        return vstar_choice(prediction)
 
 
 def _target(image: ImageFile) -> tuple[Box, ...]:

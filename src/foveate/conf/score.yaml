@@ -5,7 +5,9 @@ defaults:
   - logger: none
   - _self_
 
-predictions: null # JSONL with id and prediction, or image_id and caption; several files are separated by commas
+predictions: null # another tool's file of answers, or MME's folder; several are separated by commas
+id_field: null # for a file that can be read in two ways
+reply_field: null
 limit: null # the first N samples
 data: null # a folder with local copies of the benchmarks
 name: score
@@ -13,3 +15,4 @@ output: outputs/${name}
 reference: null # the file that the others are compared with
 paper: null
 note: ""
+statistics: store/statistics # the models' presets refer to it, though scoring reads nothing there

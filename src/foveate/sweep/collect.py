@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from foveate.benchmarks.base import Benchmark, Sample, Scorer, select
+from foveate.benchmarks.formats.known_formats import Fields
 from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.benchmarks.scoring.targets import with_target_counts
 from foveate.errors import InputError
@@ -91,18 +92,19 @@ def collect_files(specs: Sequence[ScoringSpec]) -> list[ScoredCell]:
     cells = []
     for spec, path in files:
         if repr(spec.dataset) not in datasets:
-            benchmark = build(spec.dataset)
+            benchmark = build(spec.dataset).without_images()
             benchmark.check()
             datasets[repr(spec.dataset)] = benchmark, benchmark.samples()
         benchmark, everything = datasets[repr(spec.dataset)]
-        predictions = read_predictions(path, everything)
+        predictions, notes = read_predictions(path, benchmark, everything, Fields(spec.id_field, spec.reply_field))
         samples = select(everything, spec.limit)
         found = [(sample, Record(predictions[sample.id])) for sample in samples if sample.id in predictions]
-        missing = [(sample, f"no prediction in {path}") for sample in samples if sample.id not in predictions]
+        reason = "; ".join(filter(None, [f"no prediction in {path}", benchmark.advice(path)]))
+        missing = [(sample, reason) for sample in samples if sample.id not in predictions]
         label = spec.label._replace(method=path.stem if stems[path.stem] == 1 else str(path))
         name = digest([label, spec.scorer, predictions])
         rows = _judge(benchmark, found, spec.scorer)
-        cells.append(ScoredCell(label, spec.config, name, benchmark, len(samples), rows, missing))
+        cells.append(ScoredCell(label, spec.config, name, benchmark, len(samples), rows, missing, notes=notes))
     return cells
 
 

@@ -165,6 +165,8 @@ class ScoringSpec(Settings):
     note: Text | None = None
     pictures: NonNegativeInt = 0
     predictions: Any = None  # the files of `foveate score`
+    id_field: Text | None = None
+    reply_field: Text | None = None
 
     @classmethod
     def of(cls, config: Config, **more: object) -> Self:

@@ -1,30 +1,40 @@
-"""Rows from CSV, JSON Lines and JSON files. Every number stays the text that was written."""
+"""Entries from CSV, xlsx, JSON Lines and JSON files. Every number stays the text that was written."""
 
 import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 from foveate.benchmarks.base import some
 from foveate.errors import InputError
 
 MAX_BYTES = 256_000_000
 HEADER_WITHIN_ROWS = 20
+HEADER_WITHIN_CHARACTERS = 100_000
+LONGEST_NAME = 200
 DELIMITERS = ",;\t|"
+CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+LIST_NAMES = ("data", "annotations", "sentences", "logs")  # of TextVQA, COCO, CHAIR's script and lmms-eval
+NONBLANK = re.compile(r"\S")
 JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 class Entry(dict[str, Any]):
-    """A record that knows where it came from, so that a missing or unusable field is a message."""
+    """One line, row or object of a file. It knows where it came from, so that a bad field is a message."""
 
     def __init__(self, fields: Any, where: str) -> None:
         if not isinstance(fields, dict):
             raise InputError(f"{where}: expected an object with named fields")
-        super().__init__((_column(key), value) for key, value in fields.items())
+        super().__init__((field_name(key), value) for key, value in fields.items())
         self.where = where
 
     def __missing__(self, key: str) -> Any:
@@ -38,13 +48,19 @@ class Entry(dict[str, Any]):
 
     def texts(self, key: str) -> tuple[str, ...]:
         """A list, or a single value, as texts."""
-        values = self[key]
-        return tuple(self._text(key, value) for value in (values if isinstance(values, list) else [values]))
+        values = self[key] if isinstance(self[key], list) else [self[key]]
+        return tuple(self._text(key, value) for value in values)
+
+    def optional(self, key: str) -> str:
+        """The field without surrounding space. Empty if the entry lacks it."""
+        return self.text(key).strip() if key in self else ""
 
     def _text(self, key: str, value: Any) -> str:
+        if isinstance(value, str):
+            return value
         if isinstance(value, list | dict):
             raise self.error(f"`{key}` must be text, not a list or an object")
-        return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        return "" if value is None else json.dumps(value)
 
 
 def as_path(value: object) -> Path:
@@ -54,8 +70,7 @@ def as_path(value: object) -> Path:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+        _check_size(path)
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
@@ -66,10 +81,11 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> list[tuple[int, Any]]:
     """Each top-level value with its line: one for a JSON file, many for JSON Lines."""
     text, values = read_text(path), []
-    line, start, end = 1, 0, 0
-    nonblank = re.compile(r"\S")
-    while found := nonblank.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
+    line, start = 1, 0
+    found = NONBLANK.search(text)
+    while found:
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
             value, end = JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
@@ -77,56 +93,112 @@ def read_json(path: Path) -> list[tuple[int, Any]]:
         except RecursionError as error:
             raise InputError(f"{path}, line {line}: JSON is nested too deeply") from error
         values.append((line, value))
+        found = NONBLANK.search(text, end)
     return values
 
 
 def read_entries(path: Path, header: Collection[str] = ()) -> list[Entry]:
-    """The records of a file. A CSV's header is its first row that holds one of the names in `header`."""
-    if header and path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return list(_csv_rows(path, header))
-    if path.is_file() and path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
-        raise InputError(f"{path} is not a {'.csv, .tsv, ' if header else ''}.json or .jsonl file")
-    values = read_json(path)
-    match values:
-        case [(_, [*records] | {"data": [*records]})]:
-            return [Entry(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
+    """The entries of a file. A table's header is its first row that holds one of the names in `header`."""
+    suffix = path.suffix.lower()
+    if header and suffix in CSV_SUFFIXES:
+        return list(_csv_entries(path, header))
+    if header and suffix == ".xlsx":
+        return list(_sheet_entries(path, header))
+    if path.is_file() and suffix not in JSON_SUFFIXES:
+        kinds = ".csv, .tsv, .xlsx, .json or .jsonl" if header else ".json or .jsonl"
+        raise InputError(f"{path} is not a {kinds} file")
+    return json_entries(read_json(path), path)
+
+
+def json_entries(values: list[tuple[int, Any]], path: Path) -> list[Entry]:
+    """The entries of JSON Lines, of one list, or of the list that one object holds under a usual name."""
+    if len(values) == 1:
+        _, whole = values[0]
+        lists = [whole.get(name) for name in LIST_NAMES] if isinstance(whole, dict) else [whole]
+        for records in lists:
+            if isinstance(records, list):
+                return [Entry(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
     return [Entry(value, f"{path}, line {line}") for line, value in values]
 
 
-def _column(name: str) -> str:
+@lru_cache(1024)
+def field_name(name: str) -> str:
+    """The name in lower case and with underscores, so that "Question ID" is `question_id`."""
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def _csv_rows(path: Path, header: Collection[str]) -> Iterator[Entry]:
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+
+
+def _csv_entries(path: Path, header: Collection[str]) -> Iterator[Entry]:
     text = read_text(path)
-    delimiter, skipped, names = _find_header(text, header, path)
-    if repeated := sorted({name for name in names if name and names.count(name) > 1}):
-        raise InputError(f"{path} has more than one column named {some(repeated)}")
-    reader = csv.reader(
-        islice(io.StringIO(text), skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    line = skipped + 1
+    csv.field_size_limit(MAX_BYTES)  # a cell may hold an image
+    candidates = []
+    for delimiter in DELIMITERS:
+        top = csv.reader(io.StringIO(text[:HEADER_WITHIN_CHARACTERS]), delimiter=delimiter, skipinitialspace=True)
+        candidates += [_Header(cells, top.line_num, delimiter) for cells in islice(top, HEADER_WITHIN_ROWS)]
+    found = _find_header(candidates, header, path)
+    lines = islice(io.StringIO(text), found.line, None)
+    reader = csv.reader(lines, delimiter=found.delimiter, skipinitialspace=True, strict=True)
+    line = found.line + 1
     try:
         for cells in reader:
-            where, line = f"{path}, line {line}", skipped + reader.line_num + 1
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise InputError(f"{where}: more cells than the header has; put text with {delimiter!r} in quotes")
-            if any(cell.strip() for cell in cells):
-                yield Entry(dict(zip(names, cells + [""] * len(names), strict=False)), where)
+            where = f"{path}, line {line}"
+            if any(cell.strip() for cell in cells[len(found.names) :]):
+                raise InputError(f"{where}: more cells than the header; put text with {found.delimiter!r} in quotes")
+            yield from found.entries(cells, where)
+            line = found.line + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not valid CSV ({error}); check its quotes") from error
 
 
-def _find_header(text: str, header: Collection[str], path: Path) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's line number, and its names. The widest candidate wins over a title."""
-    candidates = []
-    for delimiter in DELIMITERS:
-        top = csv.reader(io.StringIO(text[: csv.field_size_limit()]), delimiter=delimiter, skipinitialspace=True)
-        for cells in islice(top, HEADER_WITHIN_ROWS):
-            names = [_column(cell) for cell in cells]
-            if set(names) & set(header):
-                candidates.append((delimiter, top.line_num, names))
+def _sheet_entries(path: Path, header: Collection[str]) -> Iterator[Entry]:
+    """The entries of a workbook's first sheet."""
+    import openpyxl
+
+    try:
+        _check_size(path)
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
+            rows = [list(map(_cell_text, row)) for row in workbook.worksheets[0].iter_rows(values_only=True)]
+    except (OSError, BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"cannot read {path} as a workbook: {error}") from error
+    candidates = [_Header(cells, number) for number, cells in enumerate(rows[:HEADER_WITHIN_ROWS], 1)]
+    found = _find_header(candidates, header, path)
+    for number, cells in enumerate(rows[found.line :], found.line + 1):
+        yield from found.entries(cells, f"{path}, row {number}")
+
+
+def _cell_text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    line: int
+    delimiter: str = ""
+
+    def entries(self, cells: list[str], where: str) -> Iterator[Entry]:
+        """One entry, or none for a blank row."""
+        if any(cell.strip() for cell in cells):
+            padded = cells + [""] * len(self.names)
+            yield Entry(dict(zip(self.names, padded, strict=False)), where)
+
+
+def _find_header(rows: list[_Header], wanted: Collection[str], path: Path) -> _Header:
+    """The widest row with a wanted name wins, so that a title is not taken for the header."""
+    rows = [row._replace(names=[field_name(cell[:LONGEST_NAME]) for cell in row.names]) for row in rows]
+    candidates = [row for row in rows if set(row.names).intersection(wanted)]
     if not candidates:
-        wanted = " or ".join(f"`{name}`" for name in header)
-        raise InputError(f"{path} has no header with a column named {wanted} in its first {HEADER_WITHIN_ROWS} rows")
-    return max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
+        names = some(f"`{name}`" for name in wanted)
+        raise InputError(f"{path} has no header with a column named {names} in its first {HEADER_WITHIN_ROWS} rows")
+    header = max(candidates, key=lambda row: len(_filled(row.names)))
+    repeated = [name for name, times in Counter(_filled(header.names)).items() if times > 1]
+    if repeated:
+        raise InputError(f"{path} has more than one column named {some(repeated)}")
+    return header
+
+
+def _filled(names: list[str]) -> list[str]:
+    return [name for name in names if name]

@@ -1,53 +1,233 @@
-"""Predictions made by any tool, matched to samples."""
+"""Matches another tool's predictions to a benchmark's samples, and refuses answers to other questions."""
 
-from collections.abc import Collection, Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
-from foveate.benchmarks.base import Sample, refuse_repeats, some
-from foveate.benchmarks.formats.entries import Entry, read_entries
+from foveate.benchmarks.base import Benchmark, Prediction, Sample, refuse_repeats, some
+from foveate.benchmarks.formats.known_formats import Fields, PredictionFile, Reading, read_file
 from foveate.errors import InputError
 
-IDS = ("id", "question_id", "image_id")
-TEXTS = ("prediction", "caption")
-LOOSE_TEXTS = ("answer", "text")  # other files use these for the reference and the question
+SAME_WORDS = {"imange": "image", "an": "a"}  # copies of POPE differ in these
+STOP = "|"  # stands for any mark that ends a sentence
+CONTENT_HASH = re.compile(r"[0-9a-f]{24}")  # the name of an image that foveate unpacked from the hub
+LONGEST_IMAGE_NAME = 1000  # anything longer is the image itself
+
+Pair = tuple[Prediction, Sample]
 
 
-def read_predictions(path: Path, samples: Sequence[Sample]) -> dict[str, str]:
-    """Sample id to text. A sample that the file lacks, or holds as null, is left out for the caller to name."""
-    rows = read_entries(path, IDS)
-    if not rows:
-        raise InputError(f"{path} holds no predictions")
-    known = {sample.id for sample in samples}
-    splits = {sample.split for sample in samples}
-    ids = [_id(row, known, splits) for row in rows]
-    refuse_repeats(ids, path)
-    if unknown := [key for key in ids if key not in known]:
-        example = f" (its ids look like {samples[0].id})" if samples else ""
-        raise InputError(f"{path} has ids that the dataset lacks{example}: {some(unknown)}")
-    fields = map(_text_field, rows)
-    return {key: row.text(field) for key, row, field in zip(ids, rows, fields, strict=True) if row[field] is not None}
+class Replies(NamedTuple):
+    by_id: dict[str, str]  # a sample that the file lacks, or holds as null, is left for the caller to name
+    notes: list[str]  # how the file was read
 
 
-def _id(row: Entry, known: Collection[str], splits: Collection[str]) -> str:
-    # In COCO's caption format, `id` numbers the caption.
-    fields = ("image_id", *IDS) if "caption" in row else IDS
-    key = row.text(_first(row, fields)).strip()
-    if key in known:
-        return key
-    # POPE numbers each split's questions from 1.
-    split = row.get("split") or row.get("category") or (next(iter(splits)) if len(splits) == 1 else "")
-    return f"{split}/{key}" if f"{split}/{key}" in known else key
+class Matched(NamedTuple):
+    pairs: list[Pair]
+    left_out: list[str]  # the ids of answers to questions that the dataset does not have
+
+    @property
+    def replies(self) -> dict[str, str]:
+        return {sample.id: prediction.reply for prediction, sample in self.pairs if prediction.reply is not None}
 
 
-def _text_field(row: Entry) -> str:
-    field = _first(row, TEXTS + LOOSE_TEXTS)
-    if field in LOOSE_TEXTS and all(name in row for name in LOOSE_TEXTS):
-        raise row.error("both `answer` and `text` could be the prediction: rename the right one to `prediction`")
-    return field
+def read_predictions(
+    path: Path, benchmark: Benchmark, samples: Sequence[Sample], chosen: Fields | None = None
+) -> Replies:
+    file = read_file(path, samples[0].task, chosen)
+    id_field, matched = _only_reading(file.readings, Matcher(benchmark, samples, path))
+    if file.doubtful:
+        _refuse_question_file(file, matched, path)
+    matched_by = f"`{id_field}`" if id_field else "their questions or images"
+    notes = [f"read as {file.format_name}: replies from `{file.reply_field}`, matched by {matched_by}"]
+    if matched.left_out:
+        count, names = len(matched.left_out), some(matched.left_out)
+        notes.append(f"{count:,} answers are to questions that the dataset lacks, and are left out: {names}")
+    if any("reference ocr token" in prediction.question.lower() for prediction, _ in matched.pairs):
+        notes.append("the prompts held OCR tokens, so the scores do not compare with those of prompts without them")
+    return Replies(matched.replies, notes)
 
 
-def _first(row: Entry, fields: Sequence[str]) -> str:
-    for field in fields:
-        if field in row:
-            return field
-    raise row.error(f"needs one of {some(dict.fromkeys(fields))}, but has {some(row)}")
+def _only_reading(readings: list[Reading], matcher: "Matcher") -> tuple[str, Matched]:
+    """The one way in which the file fits the samples."""
+    fitting, errors = {}, []
+    for id_field, predictions in readings:
+        try:
+            fitting[id_field] = matcher.match(predictions)
+        except InputError as error:
+            errors.append(error)
+    predictions = readings[0].predictions
+    if not fitting and matcher.all_captions and predictions[0].image:  # the ids may only count the lines
+        return "", matcher.match([replace(prediction, id="") for prediction in predictions])
+    if not fitting:
+        raise errors[0]
+    id_field, matched = next(iter(fitting.items()))
+    if any(other.replies != matched.replies for other in fitting.values()):
+        fields = " and ".join(f"`{field}`" for field in fitting)
+        raise InputError(f"{matcher.path}: {fields} could each be the id: choose one with id_field=")
+    return id_field, matched
+
+
+def _refuse_question_file(file: PredictionFile, matched: Matched, path: Path) -> None:
+    """A file of questions has `text` or `answer` too, and would be scored against itself."""
+    for prediction, sample in matched.pairs:
+        reply = (prediction.reply or "").strip().lower()
+        repeats_question = bool(sample.question) and reply == sample.question.lower()
+        describes_question = bool(prediction.question or prediction.image)
+        repeats_reference = describes_question and reply in map(str.lower, sample.answers)
+        if not repeats_question and not (file.reply_field == "answer" and repeats_reference):
+            return
+    raise InputError(
+        f"{path}: `{file.reply_field}` repeats the dataset's own questions or references, so it is not taken for the "
+        f"reply; if it is one, set reply_field={file.reply_field}"
+    )
+
+
+class Matcher:
+    """Finds a prediction's sample by its id; without one, by its image and question; without an image, by order."""
+
+    def __init__(self, benchmark: Benchmark, samples: Sequence[Sample], path: Path) -> None:
+        self.path = path
+        self.all_captions = all(sample.task == "caption" for sample in samples)
+        self._benchmark, self._samples = benchmark, samples
+        self._by_id = {sample.id: sample for sample in samples}
+        self._by_split = defaultdict(list)
+        for sample in samples:
+            self._by_split[sample.split.lower()].append(sample)
+
+    def match(self, predictions: list[Prediction]) -> Matched:
+        pairs, unknown = [], []
+        taken: set[str] = set()
+        positions: dict[str, int] = defaultdict(int)
+        for prediction in self._benchmark.align(predictions):
+            if prediction.id or prediction.image:
+                sample = self._with_id(prediction.id) or self._on_image(prediction, taken)
+            else:
+                sample = self._at(positions[prediction.split], prediction)
+                positions[prediction.split] += 1
+            if sample is None:
+                unknown.append(prediction)
+                continue
+            self._check(prediction, sample)
+            pairs.append((prediction, sample))
+            taken.add(sample.id)
+        refuse_repeats((sample.id for _, sample in pairs), self.path)
+        return Matched(pairs, self._left_out(unknown, pairs))
+
+    def _left_out(self, unknown: list[Prediction], pairs: list[Pair]) -> list[str]:
+        """Unknown ids are an error, unless the file's other questions prove that it is about this dataset."""
+        names = [prediction.id or prediction.image or prediction.question for prediction in unknown]
+        if not unknown and not pairs:
+            raise self._error(f"{self.path} only answers parts of the benchmark that were not asked for")
+        proven = all(prediction.question and sample.task != "caption" for prediction, sample in pairs)
+        expected = all(prediction.maybe_dropped for prediction in unknown)
+        if pairs and (proven or expected):
+            return names
+        example = self._samples[0].id
+        raise self._error(f"{self.path} has ids that the dataset lacks (its ids look like {example}): {some(names)}")
+
+    def _with_id(self, key: str) -> Sample | None:
+        if key in self._by_id:
+            return self._by_id[key]
+        similar = self._by_plain_id.get(plain_id(key).lower(), [])
+        return similar[0] if len(similar) == 1 else None
+
+    def _on_image(self, prediction: Prediction, taken: set[str]) -> Sample | None:
+        """Some tools give the image's name as the id, and leave it to the question to tell its samples apart."""
+        candidates = self._by_image.get(image_key(prediction.id or prediction.image), [])
+        if prediction.split in self._by_split and prediction.split:
+            candidates = [sample for sample in candidates if sample.split.lower() == prediction.split]
+        if not candidates:
+            return None
+        asked = [sample for sample in candidates if sample.question and asks(prediction.question, sample.question)]
+        captions = [sample for sample in candidates if sample.task == "caption"]
+        if asked or captions:
+            return next((sample for sample in asked or captions if sample.id not in taken), (asked or captions)[0])
+        if prediction.id.isdecimal():  # an unknown question's number, which only happens to be an image's
+            return None
+        if len(candidates) > 1 and not prediction.question:
+            raise InputError(f"{prediction.where}: its image has several questions, so it needs an id or the question")
+        return candidates[0]
+
+    def _at(self, position: int, prediction: Prediction) -> Sample | None:
+        if not prediction.question:
+            raise InputError(f"{prediction.where}: no id, question or image tells what it answers; set id_field=")
+        samples = self._by_split.get(prediction.split) or self._samples
+        return samples[position] if position < len(samples) else None
+
+    def _check(self, prediction: Prediction, sample: Sample) -> None:
+        # Any prompt may ask for a caption.
+        if prediction.question and sample.task != "caption" and not asks(prediction.question, sample.question):
+            raise self._error(
+                f"{prediction.where} answers {prediction.question[:200]!r}, "
+                f"but the dataset's question {sample.id} is {sample.question[:200]!r}"
+            )
+        if prediction.image and not same_image(prediction.image, self._benchmark.image_name(sample)):
+            raise self._error(
+                f"{prediction.where} is about the image {prediction.image[-200:]}, "
+                f"but the dataset's sample {sample.id} is about {Path(self._benchmark.image_name(sample)).name}"
+            )
+
+    def _error(self, problem: str) -> InputError:
+        advice = self._benchmark.advice(self.path)
+        return InputError(f"{problem}; {advice}" if advice else problem)
+
+    @cached_property
+    def _by_plain_id(self) -> dict[str, list[Sample]]:
+        groups = defaultdict(list)
+        for sample in self._samples:
+            groups[plain_id(sample.id).lower()].append(sample)
+        return groups
+
+    @cached_property
+    def _by_image(self) -> dict[str, list[Sample]]:
+        groups = defaultdict(list)
+        for sample in self._samples:
+            groups[image_key(self._benchmark.image_name(sample))].append(sample)
+        groups.pop("", None)
+        return groups
+
+
+def plain_id(key: str) -> str:
+    """pandas writes 13 as 13.0 once a column has held an empty cell."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", key)
+
+
+@lru_cache(1 << 14)
+def image_key(name: str) -> str:
+    """The same for the ways in which tools name one image, such as 42 and val2014/COCO_val2014_000000000042.jpg."""
+    if len(name) > LONGEST_IMAGE_NAME:
+        return ""
+    file = re.split(r"[/\\]", unicodedata.normalize("NFC", plain_id(name)).lower())[-1]
+    stem = re.sub(r"^coco_[a-z]+\d{4}_|\.[a-z]{3,4}$", "", file)
+    if CONTENT_HASH.fullmatch(file):
+        return ""
+    return str(int(stem)) if stem.isdecimal() else stem
+
+
+def same_image(theirs: str, ours: str) -> bool:
+    """False only if the names show that the images differ. A bare number says nothing about `door.jpg`."""
+    their_key, our_key = image_key(theirs), image_key(ours)
+    if not their_key or not our_key or (plain_id(theirs).isdecimal() and not our_key.isdecimal()):
+        return True
+    return their_key == our_key
+
+
+def asks(prompt: str, question: str) -> bool:
+    """Whether a prompt holds the question, in any case and with any instruction around it."""
+    if prompt == question:
+        return True
+    lines = question.splitlines() or [""]
+    asking = [line for line in lines if line.rstrip().endswith(("?", "？"))] or lines  # a hint may come first
+    return _words(asking[-1]) in _words(f"{prompt}\n")
+
+
+def _words(text: str) -> str:
+    """Padded with spaces, so that `in` matches whole words. "What time is it?" is not in "What time is it there?"."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    words = re.findall(rf"\w+|[{STOP}]", re.sub(r"\s*[?.!。\n][?.!。\s]*", STOP, folded))
+    return " {} ".format(" ".join(SAME_WORDS.get(word, word) for word in words))

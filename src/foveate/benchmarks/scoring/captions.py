@@ -3,15 +3,17 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import Judgement, Mention, Sample, ratio, some
+from foveate.benchmarks.base import Judgement, Mention, Sample, Scorer, ratio, some
 from foveate.benchmarks.formats.entries import read_text
 from foveate.benchmarks.scoring.questions import retrieval
+from foveate.benchmarks.scoring.replies import reply_span
 from foveate.errors import InputError
 
 WORD = re.compile(r"\w+")
@@ -61,7 +63,8 @@ class Vocabulary(ABC):
     def truth(self, objects: Iterable[str], where: object) -> tuple[str, ...]:
         """The objects' categories. An unknown one would make true mentions look hallucinated."""
         objects = set(objects)
-        if unknown := sorted(objects.difference(self.categories)):
+        unknown = sorted(objects.difference(self.categories))
+        if unknown:
             raise InputError(f"{where} has objects that the vocabulary {self.path} lacks: {some(unknown)}")
         return tuple(sorted({self.categories[name] for name in objects}))
 
@@ -71,7 +74,26 @@ def distinct(words: list[str], n: int) -> float:
     return len(set(grams)) / len(grams) if grams else 0.0
 
 
-def judge_caption(sample: Sample, caption: str, vocabulary: Vocabulary | None) -> Judgement:
+def judge_reply(sample: Sample, text: str, scorer: Scorer, judge: Callable[[str], Judgement]) -> Judgement:
+    """Apply `judge` to the caption. The standard scorer gives it the reply alone, and the others all that was saved."""
+    span = reply_span(text, sample.question)
+    reply = text[span]
+    if reply == text:
+        return judge(text)
+    judgement = judge(reply)
+    if scorer != "standard":
+        as_saved = judge(text)
+        words = [mention.word for mention in judgement.mentions]
+        return replace(as_saved, misread=[mention.word for mention in as_saved.mentions] != words)
+    shifted = [replace(each, start=each.start + span.start, end=each.end + span.start) for each in judgement.mentions]
+    return replace(judgement, mentions=tuple(shifted), unparsed=not reply.strip())
+
+
+def judge_caption(sample: Sample, text: str, scorer: Scorer, vocabulary: Vocabulary | None) -> Judgement:
+    return judge_reply(sample, text, scorer, lambda caption: _chair(sample, caption, vocabulary))
+
+
+def _chair(sample: Sample, caption: str, vocabulary: Vocabulary | None) -> Judgement:
     words = WORD.findall(caption.lower())
     counts = {"captions": 1, "distinct_1": distinct(words, 1), "distinct_2": distinct(words, 2), "length": len(words)}
     if vocabulary is None:

@@ -4,12 +4,17 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 
 from foveate.benchmarks.scoring.captions import Token, Vocabulary
 from foveate.errors import InputError
 
 WORD = re.compile(r"[\w\u0300-\u036f]+")  # with combining accents
 JOINT = re.compile(r"[ \xa0'’&/-]+|\.")  # between the words of one phrase
+SHADES = "light|sky|sea|ocean|forest|grass|olive|lime|lemon|mint|rose|cherry|wine|brick|coffee|chocolate|snow|jet|baby"
+COLOURS = "red|orange|yellow|green|blue|purple|pink|brown|beige|tan|gr[ae]y|black|white"
+# A word that names a colour rather than a thing: "light brown", "sky-blue", "coffee-coloured".
+COLOUR_NAME = re.compile(rf"(?:{SHADES})[ -](?:{COLOURS})(?:ish)?\b|(?:\w+-|(?:{SHADES}) )colou?red\b", re.IGNORECASE)
 IRREGULAR = {
     "man": "men",
     "child": "children",
@@ -30,7 +35,8 @@ class PlainVocabulary(Vocabulary):
         for line in lines:
             entries = [entry.strip(' "') for entry in re.split(r"[,;\t]", line) if _key(entry)]
             for entry in entries:
-                if (first := categories.setdefault(_key(entry), entries[0])) != entries[0]:
+                first = categories.setdefault(_key(entry), entries[0])
+                if first != entries[0]:
                     raise InputError(f"the vocabulary {self.path} lists {entry!r} under {first!r} and {entries[0]!r}")
         return categories
 
@@ -38,17 +44,23 @@ class PlainVocabulary(Vocabulary):
         words = [Token(_key(found[0]), *found.span()) for found in WORD.finditer(caption)]
         tokens, index = [], 0
         while index < len(words):
-            token, size = words[index], 1
-            for length in range(2, min(self._longest, len(words) - index) + 1):
-                last = words[index + length - 1]
-                if not JOINT.fullmatch(caption, words[index + length - 2].end, last.start):
-                    break
-                phrase = " ".join(word.word for word in words[index : index + length])
-                if phrase in self._spellings:
-                    token, size = Token(phrase, token.start, last.end), length
+            token, length = self._longest_phrase(caption, words[index : index + self._longest])
+            if length == 1 and COLOUR_NAME.match(caption, token.start):
+                token = token._replace(word=f"{token.word} (a colour)")  # so that it is no object
             tokens.append(token._replace(word=self._spellings.get(token.word, token.word)))
-            index += size
+            index += length
         return tokens
+
+    def _longest_phrase(self, caption: str, words: list[Token]) -> tuple[Token, int]:
+        """The longest entry that `words` open with, or else the first word, and its length in words."""
+        longest, phrase = (words[0], 1), words[0].word
+        for length, (before, word) in enumerate(pairwise(words), 2):
+            if not JOINT.fullmatch(caption, before.end, word.start):
+                break
+            phrase = f"{phrase} {word.word}"
+            if phrase in self._spellings:
+                longest = Token(phrase, words[0].start, word.end), length
+        return longest
 
     def truth(self, objects: Iterable[str], where: object) -> tuple[str, ...]:
         return super().truth((self._spellings.get(_key(name), name) for name in objects), where)
@@ -69,5 +81,7 @@ def _key(text: str) -> str:
 
 
 def _plurals(entry: str) -> list[str]:
-    regular = [f"{entry}s", f"{entry}es"] if entry.endswith(("s", "x", "z", "ch", "sh", "o")) else [f"{entry}s"]
-    return regular + [entry.removesuffix(end) + plural for end, plural in IRREGULAR.items() if entry.endswith(end)]
+    plurals = [f"{entry}s"]
+    if entry.endswith(("s", "x", "z", "ch", "sh", "o")):
+        plurals.append(f"{entry}es")
+    return plurals + [entry.removesuffix(end) + plural for end, plural in IRREGULAR.items() if entry.endswith(end)]

@@ -1,122 +1,138 @@
-"""Ways to read a reply as yes, no or an option's letter. None means that it could not be read."""
+"""Finds the reply in what a tool saved, and the final answer in a reply. The `standard` scorer reads only these."""
 
 import re
-from collections.abc import Callable, Iterable
-from difflib import SequenceMatcher
-from functools import lru_cache
-from string import ascii_uppercase as LETTERS
 
-from foveate.benchmarks.scoring.vqa import CACHED, tidy
-
-Reader = Callable[[str, tuple[str, ...]], str | None]  # from a reply and the options, if any
-
-NEGATION = re.compile(r"\b(?:no|not|none|nope|never|nothing|cannot|false)\b|n't\b")
-UNSURE = re.compile(
-    r"\b(?:maybe|perhaps|unsure|unclear|unknown|whether|no idea|(?:impossible|hard|difficult|unable) to)\b"
-    r"|(?:not|n't) (?:be )?(?:sure|certain|clear|know|tell|say|answer|determine|possible)"
+# The instructions that tools append to a question.
+BRIEF_ANSWER = (
+    r"answer the question (?:using|with) a single word or phrase\.?"
+    r"|answer with the option['’]s letter from the given choices directly\.?"
 )
-AFFIRMATION = re.compile(
-    r"\b(?:yeah|yep|true|there(?: is| are|'s)|i (?:can )?see|(?:image|picture) (?:shows|contains))\b"
+ANSWER_YES_OR_NO = r"(?:please )?answer (?:with )?yes or no\.?|please answer this question with one word\.?"
+
+ASSISTANT_TURN = re.compile(
+    r"""
+    (?-i:ASSISTANT:)
+    | (?:^|[.?!>\#。？])[ \t]* assistant:
+    | (?:^|<\|im_start\|>|<start_of_turn>|(?<=[.?!。？])) assistant\r?\n
+    | (?:\n|<start_of_turn>) model\r?\n
+    | <[|｜]assistant[|｜]>:? | assistant<\|end_header_id\|> | \[/inst\]
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+USER_TURN = re.compile(r"(?-i:USER:)|^[ #]*(?:user|human)(?::|\r?\n)", re.IGNORECASE | re.MULTILINE)
+BEFORE_QUESTION = re.compile(r"(?:\s|<\w+>|question:|user:)*", re.IGNORECASE)
+INSTRUCTIONS = re.compile(rf"(?:\s*(?:{BRIEF_ANSWER}|{ANSWER_YES_OR_NO}|(?:short )?answer:))*", re.IGNORECASE)
+LISTED_OPTIONS = re.compile(r"\s*\(?A[.)] .*\s+\(?B[.)] .*(?:\s+\(?[C-Z][.)] .*)*", re.IGNORECASE)
+THINKING_START = re.compile(r"<(?:think|thinking|reasoning)>|◁think▷", re.IGNORECASE)
+THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>|◁/think▷", re.IGNORECASE)
+PADDING = re.compile(r"(?:\s*(?:<s>|<bos>|<pad>|<unk>))*", re.IGNORECASE)
+END_TOKEN = re.compile(
+    r"</s>|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_end|eot_id|end|end.?of.?(?:text|sentence|turn))[|｜]>",
+    re.IGNORECASE,
+)
+LONGEST_BRIEF_REPLY = 5  # words
+
+ANSWER_TAG = re.compile(
+    r"(?:<answer>|<conclusion>|<\|begin_of_box\|>)(.*?)(?:</answer>|</conclusion>|<\|end_of_box\|>|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
+BOXED = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}", re.IGNORECASE)
+LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}", re.IGNORECASE)
+ANSWER_LABEL = re.compile(r"(?:\banswer\**\s*:|答案\**[:：])[\s*]*(?=(\S.*))", re.IGNORECASE)
+ANSWER_PHRASE = re.compile(r"(?:\banswer (?:is|would be)\b|答案[是为])[\s*:：]*(?=(\S.*))", re.IGNORECASE)
+
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
+# Words that open a conclusion or a correction, which outranks whatever was said before it.
+CONCLUDING = re.compile(
+    r"(?:\W*(?:so|therefore|thus|hence|overall|finally|actually|wait|however|but|in (?:conclusion|summary|short)"
+    r"|(?:up)?on (?:a )?(?:closer|second) \w+|looking (?:again|closer|more closely))\b)+\W*",
+    re.IGNORECASE,
 )
 
-# A capital that stands alone, other than the words "A" and "I"; or a small letter that is closed off.
-LETTER = r"(?<![\w'’-])((?![AI] (?!is\b|or\b|and\b|because\b)\w)[A-Z](?![\w'’]|[-.]\w)|[a-z](?=[.):\]](?!\w)|\s*$))"
-ALTERNATIVES = re.compile(rf"{LETTER}[)\]]?(?:,| or| and|/) ?[(\[]?{LETTER}")
-MARKED_LETTERS = [
-    re.compile(rf"(?i:\banswer(?: is| would be)?)[\s:]*(?i:option |choice )?[(\[]?{LETTER}"),
-    re.compile(rf"^(?i:option |choice )?[(\[]?{LETTER}(?:[.):,\]\n]| -|$)"),
-    re.compile(rf"(?i:\b(?:option|choice) is)[\s:]*[(\[]?{LETTER}"),
-]
+
+def reply_span(text: str, question: str = "") -> slice:
+    """Where the reply lies: after any echoed prompt and thinking block, and before any end token."""
+    start = _end_of_prompt(text, question)
+    for thinking in THINKING_END.finditer(text, start):
+        start = thinking.end()
+    start = _skip(PADDING, text, start)
+    # Thinking that was cut off is no reply, and neither is a further turn that the model made up.
+    stops = END_TOKEN.search(text, start), THINKING_START.search(text, start), USER_TURN.search(text, start + 1)
+    return slice(start, min((stop.start() for stop in stops if stop), default=len(text)))
 
 
-@lru_cache(CACHED)
-def plain_yes_no(reply: str, options: tuple[str, ...] = ()) -> str | None:
-    """An opening yes or no; failing that, what the first sentence affirms or denies."""
-    text = " ".join(re.findall(r"[^\W_]+(?:'[^\W_]+)?|[.!?\n]", reply.lower().replace("’", "'"))).lstrip(".!?\n ")
-    if re.match(r"(?:yes (?:or |and )?no|no (?:or |and )?yes)\b", text):
-        return None
-    if stated := re.search(r"(?:^|\banswer (?:is )?)(yes|no(?! idea))\b", text):
-        return stated[1]
-    sentence = re.split(r"[.!?\n]", text)[0]
-    if UNSURE.search(sentence):
-        return None
-    says_yes = re.search(r"\byes\b", sentence)
-    if NEGATION.search(sentence):
-        return None if says_yes else "no"
-    return "yes" if says_yes or AFFIRMATION.search(sentence) else None
+def reply_alone(text: str, question: str = "") -> str:
+    return text[reply_span(text, question)].strip()
 
 
-def pope_yes_no(reply: str, options: tuple[str, ...] = ()) -> str:
-    words = reply.partition(".")[0].replace(",", "").split(" ")
-    return "no" if {"No", "no", "not"}.intersection(words) else "yes"
+def marked_answer(reply: str) -> str | None:
+    r"""What the reply marks as its final answer, with `<answer>`, `\boxed{}` or "Answer:"."""
+    answer = None
+    for pattern in (ANSWER_TAG, BOXED, ANSWER_LABEL):  # each may lie inside the one before
+        found = pattern.findall(reply if answer is None else answer)
+        if found:
+            answer = LATEX_TEXT.sub(r"\1", found[-1]).strip(" \t\r\n*")
+    return answer
 
 
-@lru_cache(CACHED)
-def vicrop_yes_no(reply: str, options: tuple[str, ...] = ()) -> str:
-    return _nearest(reply, {"yes": "yes", "no": "no"})
+def after_label(reply: str) -> str:
+    """The lines after the last "Answer:", in which a reply may still correct itself."""
+    labels = list(ANSWER_LABEL.finditer(reply))
+    if not labels or ANSWER_TAG.search(reply) or BOXED.search(reply):
+        return ""
+    return reply[labels[-1].end(1) :]
 
 
-@lru_cache(CACHED)
-def plain_choice(reply: str, options: tuple[str, ...]) -> str | None:
-    """A letter given as the answer; failing that, the one option that the reply names."""
-    text = reply.replace("*", "").strip()
-    tidied = {letter: tidy(option) for letter, option in zip(LETTERS, options, strict=False)}
-    if (bare := text.strip("()[].:\"'").upper()) in tidied:
-        return bare
-    if same := [letter for letter, option in tidied.items() if option == tidy(text)]:
-        return same[0]
-    if ALTERNATIVES.search(text):
-        return None
-    for pattern in MARKED_LETTERS:
-        if marked := [letter.upper() for letter in pattern.findall(text)]:
-            return _only(letter for letter in marked[-1:] if letter in tidied)
-    if NEGATION.search(text.lower()):
-        return None
-    said, phrases = _phrase(text), {letter: _phrase(option) for letter, option in tidied.items()}
-    named = {letter: phrase for letter, phrase in phrases.items() if phrase.strip() and phrase in said}
-    return (
-        _only(letter for letter in re.findall(r"[(\[]([A-Z])[)\]]", text) if letter in tidied)
-        # "dark green" also holds the option "green".
-        or _only(letter for letter, phrase in named.items() if sum(phrase in other for other in named.values()) == 1)
-        or _only(letter for letter in re.findall(LETTER, text) if letter in tidied)
-        or _only(letter for letter, phrase in phrases.items() if said.strip() and said in phrase)
-    )
+def phrased_answer(reply: str) -> str | None:
+    """What follows the last "the answer is". Unlike a marked answer, it may be a mere turn of phrase."""
+    found = ANSWER_PHRASE.findall(reply)
+    return found[-1] if found else None
 
 
-def exact_choice(reply: str, options: tuple[str, ...]) -> str | None:
-    return LETTERS[options.index(reply)] if reply in options else None
+def open_answer(reply: str) -> str:
+    """The final stated answer to an open question, or else the whole reply."""
+    marked = marked_answer(reply)
+    answer = reply if marked is None else marked
+    phrased = phrased_answer(answer)
+    return answer if phrased is None else sentences(phrased)[0]
 
 
-@lru_cache(CACHED)
-def vicrop_choice(reply: str, options: tuple[str, ...]) -> str:
-    return _nearest(reply, {letter: f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False)})
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in SENTENCE_END.split(text) if sentence.strip()]
 
 
-def lmms_eval_choice(reply: str, options: tuple[str, ...] = ()) -> str | None:
-    text = reply.strip().upper()
-    for rule in (
-        r"^([A-D])",
-        r"(?:ANSWER|CHOICE|OPTION)(?:\s+IS)?[\s:]+([A-D])",
-        r"\(([A-D])\)",
-        r"([A-D])\s*[.)\]]",
-        r"(?:^|\s)([A-D])(?:\s|$)",
-        r"^[^A-D]*([A-D])[^A-D]*$",
-    ):
-        if found := re.search(rule, text):
-            return found[1]
-    return None
+def _end_of_prompt(text: str, question: str) -> int:
+    """0 unless the text opens with the prompt, as the decoded whole output of `generate` does."""
+    asked = _find(question, text)
+    turn = ASSISTANT_TURN.search(text, asked) if asked >= 0 else None
+    if turn:
+        return turn.end()
+    turn = ASSISTANT_TURN.search(text)
+    if turn and not _opens_with_brief_reply(text):
+        return turn.end()
+    if asked < 0 or not BEFORE_QUESTION.fullmatch(text, 0, asked):
+        return 0
+    after_options = _skip(LISTED_OPTIONS, text, asked + len(question))
+    after_instructions = _skip(INSTRUCTIONS, text, after_options)
+    # Without an instruction after them, the options may be the reply's own review of them.
+    return after_instructions if after_instructions > after_options else asked + len(question)
 
 
-def _nearest(reply: str, candidates: dict[str, str]) -> str:
-    """The first key wins a tie, which is why ViCrop reads "NO" as yes."""
-    return max(candidates, key=lambda key: SequenceMatcher(None, reply, candidates[key]).ratio())
+def _find(question: str, text: str) -> int:
+    if not question or len(question) > len(text):
+        return -1
+    return text.lower().find(question.lower())
 
 
-def _phrase(text: str) -> str:
-    """Padded with spaces, so that `in` matches whole words."""
-    return " {} ".format(" ".join(re.findall(r"\w+", tidy(text))))
+def _opens_with_brief_reply(text: str) -> bool:
+    """As in "Yes USER: ...", where the model answers and then makes up a further turn."""
+    turn = USER_TURN.search(text)
+    if not turn:
+        return False
+    words = re.findall(r"\w+", re.sub(r"<[^<>]*>", "", text[: turn.start()]))
+    return 0 < len(words) <= LONGEST_BRIEF_REPLY and words[0].lower() not in ("system", "you")
 
 
-def _only(letters: Iterable[str]) -> str | None:
-    distinct = set(letters)
-    return distinct.pop() if len(distinct) == 1 else None
+def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
+    found = pattern.match(text, start)
+    return found.end() if found else start

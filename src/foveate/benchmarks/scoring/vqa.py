@@ -7,12 +7,8 @@ from functools import lru_cache
 
 MARKS = ';/[]"{}()=+\\_-><@`,?!'
 ARTICLES = ("a", "an", "the")
-NUMBERS = {
-    word: str(value)
-    for value, word in enumerate(
-        ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
-    )
-}
+NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+NUMBERS = {word: str(value) for value, word in enumerate(NUMBER_WORDS)}
 CONTRACTED = """
     ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't mightn't mustn't needn't oughtn't
     shan't shouldn't wasn't weren't won't wouldn't could've might've must've not've should've would've they've we've
@@ -22,13 +18,20 @@ CONTRACTED = """
     couldn't've hadn't've mightn't've shouldn't've wouldn't've he'd've it'd've she'd've somebody'd've someone'd've
     something'd've there'd've they'd've we'd've who'd've you'd've y'all'll y'all'd've 'ow's'at
 """
-# Spellings that lack one apostrophe. The official table has "somebody'd" the wrong way round.
-RESPELLED = (
-    {word[: mark.start()] + word[mark.end() :]: word for word in CONTRACTED.split() for mark in re.finditer("'", word)}
-    | {"somebody'd": "somebodyd", "none": "0"}
-    | NUMBERS
-)
 CACHED = 1 << 17
+
+
+def _misspelled_contractions() -> dict[str, str]:
+    """Each spelling that lacks one apostrophe, and its contraction."""
+    spellings = {}
+    for word in CONTRACTED.split():
+        for apostrophe in re.finditer("'", word):
+            spellings[word[: apostrophe.start()] + word[apostrophe.end() :]] = word
+    return spellings
+
+
+# The official table has "somebody'd" the wrong way round.
+RESPELLED = _misspelled_contractions() | {"somebody'd": "somebodyd", "none": "0"} | NUMBERS
 
 
 @lru_cache(CACHED)
@@ -38,12 +41,12 @@ def normalize(text: str, official: bool) -> str:
         text = text.lower().replace(",", "").replace("?", "").replace("'s", " 's")
         text = text.replace("\n", " ").replace("\t", " ").strip()
     thousands = re.search(r"\d,\d", text)
-    spaced = {
-        ord(mark): "" if thousands or f"{mark} " in text or f" {mark}" in text else " "
-        for mark in MARKS
-        if mark in text
-    }
-    text = re.sub(r"\.(?!\d)", "", text.translate(spaced), count=32)  # the original passes re.UNICODE as the count
+    replacements = {}
+    for mark in set(text).intersection(MARKS):
+        beside_space = f"{mark} " in text or f" {mark}" in text
+        replacements[ord(mark)] = "" if thousands or beside_space else " "
+    text = text.translate(replacements)
+    text = re.sub(r"\.(?!\d)", "", text, count=32)  # the original passes re.UNICODE as the count
     return " ".join(RESPELLED.get(word, word) for word in text.lower().split() if word not in ARTICLES)
 
 

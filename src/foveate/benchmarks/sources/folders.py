@@ -22,10 +22,12 @@ log = logging.getLogger(__name__)
 class ImageFolder:
     path: Path
     url: str | None = None  # serves the files that `path` lacks
+    advice: str = "set dataset.images="  # for when the images are not there
 
     @classmethod
     def given(cls, images: object) -> "ImageFolder":
-        if not (path := as_path(images)).is_dir():
+        path = as_path(images)
+        if not path.is_dir():
             raise InputError(f"dataset.images: {path} is not a folder")
         return cls(path)
 
@@ -49,11 +51,15 @@ class ImageFolder:
                 fix = f"run `foveate prepare dataset={dataset}` where there is a network, or set dataset.images="
                 raise InputError(f"{error}: {fix}") from error
         elif not self.path.is_dir():
-            raise InputError(f"there is no image folder {self.path}: set dataset.images=")
+            raise InputError(f"there is no image folder {self.path}: {self.advice}")
+        elif samples and not any(Path(sample.image.name).is_file() for sample in samples):
+            raise InputError(f"{self.path} has none of the images, such as {samples[0].image.name}: {self.advice}")
 
     def verify(self, samples: Sequence[Sample]) -> None:
-        if absent := _absent(samples):
-            raise InputError(f"images missing from {self.path}: {len(absent):,}, such as {absent[0].name}")
+        absent = _absent(samples)
+        if absent:
+            problem = f"images missing from {self.path}: {len(absent):,}, such as {absent[0].name}"
+            raise InputError(f"{problem}; {self.advice}")
 
     def _download(self, paths: list[Path]) -> None:
         from tqdm import tqdm
@@ -71,7 +77,8 @@ class ImageFolder:
 
 
 def _absent(samples: Sequence[Sample]) -> list[Path]:
-    return [path for path in map(Path, dict.fromkeys(sample.image.name for sample in samples)) if not path.is_file()]
+    names = dict.fromkeys(sample.image.name for sample in samples)
+    return [path for path in map(Path, names) if not path.is_file()]
 
 
 def coco_id(row_id: str, where: object) -> int:

@@ -1,6 +1,6 @@
 name: custom
 _target_: foveate.benchmarks.custom.Custom
-path: null  # a CSV, JSONL or JSON file with `image`, `question` and `answer`, or a folder of images
+path: null  # a CSV, xlsx, JSONL or JSON file with `image`, `question` and `answer`, or a folder of images
 images: null  # where relative image paths start; by default the file's folder
 root: ${data}
 task: null  # open, yes_no, choice or caption; by default told from the rows

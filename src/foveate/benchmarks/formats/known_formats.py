@@ -1,0 +1,186 @@
+"""Where each tool keeps the id, the question and the reply in its files of predictions."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from foveate.benchmarks.base import Prediction, Task, some
+from foveate.benchmarks.formats.entries import (
+    JSON_SUFFIXES,
+    LIST_NAMES,
+    Entry,
+    field_name,
+    json_entries,
+    read_entries,
+    read_json,
+)
+from foveate.benchmarks.formats.mme_files import read_answer_folder
+from foveate.errors import InputError
+
+
+class Format(NamedTuple):
+    """A file is of this format if it has all the `marks` and the `reply`. Of other fields, the first present counts."""
+
+    name: str
+    marks: tuple[str, ...]
+    reply: str
+    ids: tuple[str, ...] = ()
+    question: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+    split: tuple[str, ...] = ()
+    task: Task | None = None  # for a file that holds one reply for each task
+
+
+FORMATS = (
+    Format("foveate", ("id", "token_ids"), "prediction", ("id",), ("question",), ("image",)),
+    Format("LLaVA", ("question_id", "prompt", "answer_id"), "text", ("question_id",), ("prompt",), ("image",)),
+    Format("VCD", ("question_id", "prompt", "model_id"), "text", ("question_id",), ("prompt",), ("image",)),
+    Format("PAI", ("query", "file_path"), "ans", question=("query",)),
+    Format("COCO results, as OPERA and PAI write them", ("image_id",), "caption", ("image_id",), image=("image_id",)),
+    Format("VLMEvalKit", ("index",), "prediction", ("index",), ("question",), ("image_path",), ("category",)),
+    Format("A-OKVQA", ("id",), "multiple_choice", ("id",), task="choice"),
+    Format("A-OKVQA", ("id",), "direct_answer", ("id",), task="open"),
+    Format("MME", ("mme_task",), "reply", question=("question",), image=("image",), split=("mme_task",)),
+    Format(
+        "lmms-eval",
+        ("doc_id",),
+        "filtered_resps",
+        ids=("doc.question_id", "doc.index", "doc.id", "pope_accuracy.question_id", "submission.question_id"),
+        question=("doc.question", "doc.text", "doc.query", "input"),
+        image=("doc.image_source", "doc.image_id"),
+        split=("doc.category",),
+    ),
+)
+
+# Any other file is read by the usual names of its fields.
+IDS = ("id", "question_id", "index", "image_id")
+QUESTIONS = ("question", "query", "prompt", "text")
+IMAGES = ("image", "image_path", "image_name", "image_id", "file_name")
+SPLITS = ("category", "split")
+REPLIES = ("prediction", "response", "pred", "predict", "output", "model_answer", "model_output", "ans", "caption")
+DOUBTFUL_REPLIES = ("answer", "text")  # other files keep the reference and the question under these names
+NEVER_REPLIES = ("", "label", "answers", "gt", "gt_answer", "ground_truth", "model", "model_id", "metadata")
+
+
+class Fields(NamedTuple):
+    """The user's choice, for a file that can be read in more than one way."""
+
+    id: str | None = None
+    reply: str | None = None
+
+
+class Reading(NamedTuple):
+    id_field: str  # empty if the file has none
+    predictions: list[Prediction]
+
+
+class PredictionFile(NamedTuple):
+    format_name: str
+    reply_field: str
+    doubtful: bool  # the reply was taken from a field that may hold the question or the reference
+    readings: list[Reading]  # one for each field that could be the id
+
+
+def read_file(path: Path, task: Task, chosen: Fields | None = None) -> PredictionFile:
+    chosen = chosen or Fields()
+    entries = _entries(path, chosen)
+    if not entries:
+        raise InputError(f"{path} holds no predictions")
+    present = list(dict.fromkeys(field for entry in entries for field in entry))
+    known = next((each for each in FORMATS if _fits(each, present, task)), None)
+    reply = _chosen(chosen.reply, "reply_field", entries) or _reply_field(known, present, entries, path)
+    form = known or Format("plain records", (), reply, IDS, QUESTIONS, IMAGES, SPLITS)
+
+    def held(fields: tuple[str, ...]) -> list[str]:
+        return [field for field in fields if field != reply and _value(entries[0], field) is not None]
+
+    described = [held(form.split), held(form.question), held(form.image)]
+    id_fields = held(form.ids)[:1] if known else held(form.ids)
+    if chosen.id is not None:
+        id_fields = [_chosen(chosen.id, "id_field", entries)]
+    readings = [
+        Reading(id_field, [_prediction(entry, reply, id_field, described) for entry in entries])
+        for id_field in id_fields or [""]
+    ]
+    doubtful = not known and not chosen.reply and reply in DOUBTFUL_REPLIES
+    return PredictionFile(form.name, reply, doubtful, readings)
+
+
+def _entries(path: Path, chosen: Fields) -> list[Entry]:
+    if path.is_dir():
+        return read_answer_folder(path)
+    usual = [*IDS, *REPLIES, *DOUBTFUL_REPLIES, *(field_name(str(field)) for field in chosen if field)]
+    if path.suffix.lower() not in JSON_SUFFIXES:
+        return read_entries(path, usual)
+    values = read_json(path)
+    match values:
+        case [(_, dict(whole))] if _is_keyed(whole, usual):
+            return [_keyed_entry(key, value, path) for key, value in whole.items()]
+    return json_entries(values, path)
+
+
+def _is_keyed(whole: dict[str, Any], usual: list[str]) -> bool:
+    """Whether a file's only object maps ids to replies, rather than being its only entry."""
+    return not any(field_name(key) in (*usual, *LIST_NAMES, "doc_id") for key in whole)
+
+
+def _keyed_entry(key: str, value: Any, path: Path) -> Entry:
+    fields = value if isinstance(value, dict) else {"prediction": value}
+    return Entry(fields | {"id": key}, f"{path}, key {key[:60]}")
+
+
+def _fits(form: Format, present: list[str], task: Task) -> bool:
+    return form.task in (None, task) and all(field in present for field in (*form.marks, form.reply))
+
+
+def _chosen(field: object, key: str, entries: list[Entry]) -> str:
+    if field is None:
+        return ""
+    name = field_name(str(field))
+    if all(_value(entry, name) is None for entry in entries):
+        raise entries[0].error(f"{key}={field} is not among its fields ({some(entries[0], 20)})")
+    return name
+
+
+def _reply_field(known: Format | None, present: list[str], entries: list[Entry], path: Path) -> str:
+    candidates = [field for field in present if field in REPLIES or (known and field == known.reply)]
+    has_question = any(field in present for field in QUESTIONS if field != "text")
+    if not known and not candidates:
+        # `answer` and `text` are the reply only if no field of unknown meaning could be.
+        explained = (*IDS, *QUESTIONS, *IMAGES, *SPLITS, *NEVER_REPLIES)
+        candidates = [field for field in present if field == "text" or field not in explained]
+        if not any(field in DOUBTFUL_REPLIES for field in candidates):
+            raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
+    elif not known and has_question and "text" in present:
+        candidates.append("text")
+    first = candidates[0]
+    differing = [field for field in candidates if any(entry.get(field) != entry.get(first) for entry in entries)]
+    if differing:
+        fields = " and ".join(f"`{field}`" for field in (first, *differing))
+        raise InputError(f"{path}: {fields} could each be the reply: choose one with reply_field=")
+    return first
+
+
+def _value(entry: Entry, field: str) -> Any:
+    """A field, or with a dot in its name a field of a nested object. None if there is none."""
+    outer, dot, inner = field.partition(".")
+    if dot and isinstance(entry.get(outer), dict):
+        return Entry(entry[outer], entry.where).get(inner)
+    return entry.get(field)
+
+
+def _prediction(entry: Entry, reply_field: str, id_field: str, described: list[list[str]]) -> Prediction:
+    reply = _value(entry, reply_field) if "." in reply_field else entry[reply_field]
+    while isinstance(reply, list) and len(reply) == 1:  # lmms-eval keeps a list, in case of several attempts
+        reply = reply[0]
+    if reply is not None and not isinstance(reply, str):
+        reply = Entry({reply_field: reply}, entry.where).text(reply_field)
+    key = _text(entry, [id_field]) if id_field else ""
+    if id_field and not key:
+        raise entry.error(f"`{id_field}` is empty")
+    split, question, image = (_text(entry, fields) for fields in described)
+    return Prediction(reply, entry.where, key, split.lower(), question, image)
+
+
+def _text(entry: Entry, fields: list[str]) -> str:
+    value = _value(entry, fields[0]) if fields else None
+    return value.strip() if isinstance(value, str) else ""

@@ -1,0 +1,152 @@
+"""The parts of a question in a user's file, under the names and in the forms that other tools give them."""
+
+import ast
+import re
+from string import ascii_uppercase as LETTERS
+from typing import NamedTuple
+
+from foveate.benchmarks.base import some
+from foveate.benchmarks.formats.entries import JSON, Entry
+from foveate.benchmarks.scoring.choices import read_choice
+from foveate.benchmarks.scoring.replies import BRIEF_ANSWER
+from foveate.benchmarks.scoring.vqa import tidy
+
+# The first of these that a file has counts.
+IDS = ("id", "question_id", "index")
+QUESTIONS = ("question", "text", "query", "prompt")
+LABELS = ("label", "gt_answer")  # the reference, in a file that has none of ANSWERS
+
+ANSWERS = re.compile(r"answer(_?\d+)?|answers|objects")
+OPTIONS = re.compile(r"(option|choice)_?([a-j]|\d+)|[a-j]|options|choices")
+
+QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+LIST_OF_TEXTS = re.compile(rf"\[\s*(?:(?:{QUOTED})\s*(?:[,;]\s*)?)+\]")  # as Python, NumPy or JSON writes one
+# LLaVA marks where the image goes, before or after the text. Within a sentence, "<image>" is the user's own word.
+IMAGE_MARK = re.compile(r"\A\s*(?i:<image>)(?! +[a-z])\s*|(?:\n|(?<=[.?!]))\s*(?i:<image>)\s*\Z")
+PROTOCOL_INSTRUCTION = re.compile(rf"(?:\s*(?:{BRIEF_ANSWER}))+\s*\Z", re.IGNORECASE)
+OPTIONS_HEADING = re.compile(r"\s*\b(?:options|choices):\s*\Z", re.IGNORECASE)
+LETTER_MARK = r"(?:\({0}\)|{0}[.):])[ \t]+"
+
+
+class Parts(NamedTuple):
+    question: str
+    answers: tuple[str, ...]
+    options: tuple[str, ...]  # from columns of their own
+
+
+def question_parts(entry: Entry) -> Parts:
+    """The question without what the protocol adds itself: the image's place and the answer instruction."""
+    question, answers = first_of(entry, QUESTIONS), references(entry)
+    if not answers and not any(map(ANSWERS.fullmatch, entry)):
+        label = next((key for key in LABELS if key in entry), None)
+        answers = tuple(filter(None, _values(entry, label))) if label else ()
+    if not question and "conversations" in entry:
+        question, answer = _first_exchange(entry)
+        answers = answers or tuple(filter(None, [answer]))
+    question = PROTOCOL_INSTRUCTION.sub("", without_image_mark(question))
+    return Parts(question, answers, _options(entry))
+
+
+def first_of(entry: Entry, keys: tuple[str, ...]) -> str:
+    return next((entry.optional(key) for key in keys if key in entry), "")
+
+
+def without_image_mark(question: str) -> str:
+    return IMAGE_MARK.sub("", question).strip()
+
+
+def references(entry: Entry) -> tuple[str, ...]:
+    return tuple(filter(None, _cells(entry, ANSWERS)))
+
+
+def inline_options(question: str) -> tuple[str, tuple[str, ...]]:
+    """A question that lists `(A) cat`, `(B) dog`, as the question alone and its options."""
+    marks: list[re.Match[str]] = []
+    for letter in LETTERS:
+        # On one line, only brackets or a preceding mark set "A." apart from the end of a sentence.
+        before = r"(?<=\s)" if marks else r"(?:(?<=\n)|(?<=[?:] )|(?<=\s)(?=\())"
+        pattern = re.compile(before + LETTER_MARK.format(letter), re.IGNORECASE)
+        mark = pattern.search(question, marks[-1].end() if marks else 0)
+        if not mark:
+            break
+        marks.append(mark)
+    if len(marks) < 2:
+        return question, ()
+    ends = [mark.start() for mark in marks[1:]]
+    options = [question[mark.end() : end].strip() for mark, end in zip(marks, ends, strict=False)]
+    last, _, rest = question[marks[-1].end() :].partition("\n")
+    stem = OPTIONS_HEADING.sub("", question[: marks[0].start()])
+    return f"{stem.strip()}\n{rest.strip()}".strip(), (*options, last.strip())
+
+
+def letter_of(answer: str, options: tuple[str, ...], entry: Entry) -> str:
+    """An answer given as an option's letter, as its text, or as a sentence such as "The answer is B"."""
+    letters = dict(zip(LETTERS, options, strict=False))
+    meant = [letter for letter, option in letters.items() if option == answer]
+    meant = meant or [letter for letter, option in letters.items() if tidy(option) == tidy(answer)]
+    letter = answer.strip("().").upper()
+    if letter in letters:
+        if meant and letter not in meant:
+            raise entry.error(f"the answer {answer!r} is both a letter and option {meant[0]}'s text: write ({letter})")
+        return letter
+    if meant:
+        return meant[0]
+    stated = read_choice(answer, options) if re.match(r"(?i)the answer is|\(?[a-z][.)] ", answer) else None
+    if stated is None:
+        raise entry.error(f"the answer {answer!r} is neither the letter nor the text of an option ({some(options)})")
+    return stated
+
+
+def _first_exchange(entry: Entry) -> tuple[str, str]:
+    """The question and the answer in one of LLaVA's conversations."""
+    turns = entry["conversations"]
+    if not isinstance(turns, list) or not 1 <= len(turns) <= 2:
+        raise entry.error("`conversations` must hold one question and its answer; give each further one its own entry")
+    texts = [Entry(turn, entry.where).text("value").strip() for turn in turns]
+    return texts[0], "".join(texts[1:])
+
+
+def _options(entry: Entry) -> tuple[str, ...]:
+    cells = _cells(entry, OPTIONS)
+    options = tuple(filter(None, cells))
+    if not all(cells[: len(options)]):
+        raise entry.error("an option before the last is empty, which would shift the letters")
+    # The protocol letters the options itself.
+    lettered = zip(LETTERS, options, strict=False)
+    marks = [re.match(LETTER_MARK.format(letter), option, re.IGNORECASE) for letter, option in lettered]
+    unlettered = tuple(mark.string[mark.end() :] for mark in marks if mark)
+    return unlettered if len(unlettered) == len(options) else options
+
+
+def _cells(entry: Entry, columns: re.Pattern[str]) -> list[str]:
+    # By length first, so that option_10 follows option_9.
+    keys = sorted(filter(columns.fullmatch, entry), key=lambda key: (len(key), key))
+    return [value for key in keys for value in _values(entry, key)]
+
+
+def _values(entry: Entry, key: str) -> list[str]:
+    """What a field holds. A list of quoted texts is split, and in a field with a plural name so is `red|blue`."""
+    values = entry.texts(key)
+    if isinstance(entry[key], str):
+        text = values[0].strip()
+        if LIST_OF_TEXTS.fullmatch(text) and (key.endswith("s") or not OPTIONS.fullmatch(key)):
+            values = tuple(_unquoted(quoted, entry) for quoted in re.findall(QUOTED, text))
+        elif key.endswith("s"):
+            values = _split(text, key, entry)
+    return [value.strip() for value in values]
+
+
+def _unquoted(quoted: str, entry: Entry) -> str:
+    try:
+        return JSON.decode(quoted) if quoted.startswith('"') and "\\u" in quoted else ast.literal_eval(quoted)
+    except (ValueError, SyntaxError) as error:
+        raise entry.error(f"cannot read {quoted[:60]} as a quoted text") from error
+
+
+def _split(text: str, key: str, entry: Entry) -> tuple[str, ...]:
+    if not (text.startswith("[") and text.endswith("]")):
+        return tuple(text.split("|"))
+    try:
+        return Entry({key: JSON.decode(text)}, entry.where).texts(key)
+    except ValueError as error:
+        raise entry.error(f'write the list {text[:60]} as red|blue, or as JSON: ["red", "blue"]') from error

@@ -1,0 +1,221 @@
+"""MME (Fu et al. 2023): two yes-or-no questions about each image, in 14 tasks."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveate.benchmarks.base import Judgement, Prediction, Sample, Scorer, one_of, ratio, some
+from foveate.benchmarks.formats.entries import Entry
+from foveate.benchmarks.formats.mme_files import read_lines, text_files
+from foveate.benchmarks.scoring.published_rules import mme_yes_no
+from foveate.benchmarks.sources import question_set
+from foveate.benchmarks.sources.question_set import Download, Layout, QuestionSet
+from foveate.errors import InputError
+from foveate.images import ImageFile
+
+# Each task's number of questions.
+HALLUCINATION = {"existence": 60, "count": 60, "position": 60, "color": 60}
+RECOGNITION = {"posters": 294, "celebrity": 340, "scene": 400, "landmark": 400, "artwork": 400}
+PERCEPTION = HALLUCINATION | RECOGNITION | {"OCR": 40}
+COGNITION = {"commonsense_reasoning": 140, "numerical_calculation": 40, "text_translation": 40, "code_reasoning": 40}
+TASKS = PERCEPTION | COGNITION
+GROUPS = {"hallucination": HALLUCINATION, "perception": PERCEPTION, "cognition": COGNITION}
+TASK_NAMED = {task.lower(): task for task in TASKS}
+
+EVAL_TOOL = (
+    "BradyFU/Awesome-Multimodal-Large-Language-Models/dd2950902889cd614d4edf606827240166d29381/tools/eval_tool.zip"
+)
+EVAL_TOOL_SHA256 = "b8125e2a7c3418e5761c12b3cfe4f1624b3c53ba44009e75b7d3f797d3d8acee"
+IMAGE_ADVICE = "set dataset.images= to MME_Benchmark_release_version, or leave dataset.path out to use the hub"
+INSTRUCTION = re.compile(r"\s*please answer yes or no\.?\s*$", re.IGNORECASE)  # the protocol adds its own
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Mme(QuestionSet):
+    name = "mme"
+
+    tasks: Sequence[str] | str | None = None
+
+    def __post_init__(self) -> None:
+        self._asked: set[str] = set()
+        if self.tasks is None:
+            return
+        names = self.tasks if isinstance(self.tasks, list | tuple) else [self.tasks]
+        for name in (str(each).lower() for each in names):
+            one_of("tasks", name, [*GROUPS, *TASK_NAMED])
+            self._asked.update(GROUPS.get(name) or [TASK_NAMED[name]])
+
+    @cached_property
+    def layout(self) -> Layout:
+        if self.hub:
+            return Layout("mme", sum(TASKS.values()), hub_files="data/test-*", image_advice=IMAGE_ADVICE)
+        questions = Download(f"{question_set.GITHUB}/{EVAL_TOOL}", "eval_tool.zip", EVAL_TOOL_SHA256)
+        count = sum(TASKS[task] for task in self._asked or TASKS)
+        return Layout("mme", count, downloads=(questions,), image_advice=IMAGE_ADVICE)
+
+    def download(self, downloads: Iterable[Download]) -> Path:
+        from foveate.download import unzip
+
+        folder = super().download(downloads)
+        unzip(folder / "eval_tool.zip", "Your_Results/*.txt")
+        return folder / "eval_tool" / "Your_Results"
+
+    def read(self, path: Path) -> Iterator[Entry]:
+        """Either the release's folder for each task, or the scorer's file for each task."""
+        if not path.is_dir():
+            raise InputError(f"there is no folder {path} with MME's tasks, such as existence/ or existence.txt")
+        # In reverse, so that a task's folder, which has the images, wins over its file.
+        held = {TASK_NAMED.get(each.stem.lower(), ""): each for each in sorted(path.iterdir(), reverse=True)}
+        tasks = self._tasks_to_read(held.keys() & TASKS.keys(), path)
+        short = []
+        for task in tasks:
+            entries = _read_task_folder(held[task]) if held[task].is_dir() else _read_task_file(held[task], task)
+            if not entries:
+                raise InputError(f"{held[task]} holds no questions")
+            if len(entries) != TASKS[task]:
+                short.append(f"{task} has {len(entries)} of {TASKS[task]}")
+            yield from _in_pairs(entries, task)
+        if short:
+            log.warning("%s is not the whole of MME: in questions, %s", path, some(short))
+
+    def from_hub(self, entries: list[Entry]) -> Iterator[Entry]:
+        by_task = defaultdict(list)
+        for entry in entries:
+            entry.update(image_name=Path(entry.text("question_id")).name, label=entry["answer"])
+            by_task[entry.text("category").lower()].append(entry)
+        for task, count in TASKS.items():
+            found = by_task[task.lower()]
+            if len(found) != count:
+                raise InputError(f"the hub's copy of MME has {len(found)} questions on {task}, not {count}")
+            if task in (self._asked or TASKS):
+                yield from _in_pairs(found, task)
+
+    def image_path(self, entry: Entry) -> str:
+        task, name = entry["task"], entry["image_name"]
+        return self._image_paths.get((task, Path(name).stem), f"{task}/{name}")
+
+    def sample(self, entry: Entry, image: ImageFile) -> Sample:
+        label = entry.text("label").partition("\t")[0].strip().lower()  # a reply may follow
+        if label not in ("yes", "no"):
+            raise entry.error(f"the label {label!r} is neither yes nor no")
+        question = INSTRUCTION.sub("", entry.text("question")).strip()
+        task = entry["task"]
+        pair = f"{task}/{Path(entry['image_name']).stem}"
+        return Sample(f"{pair}/{entry['number']}", image, question, "yes_no", (label,), split=task, bundle=pair)
+
+    def splits_of(self, sample: Sample) -> tuple[str, ...]:
+        return sample.split, *(group for group in self._whole_groups if sample.split in GROUPS[group])
+
+    def official_reading(self, sample: Sample, prediction: str) -> str | None:
+        return mme_yes_no(prediction)
+
+    def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
+        """A question counts towards its task's score only together with the other question on its image."""
+        judgements = super().judge(samples, predictions, scorer)
+        scores_of_pair = defaultdict(list)
+        for sample, judgement in zip(samples, judgements, strict=True):
+            scores_of_pair[sample.bundle].append(judgement.counts["correct"])
+        paired = []
+        for sample, judgement in zip(samples, judgements, strict=True):
+            scores, correct = scores_of_pair[sample.bundle], judgement.counts["correct"]
+            counts = {"questions": 1, "correct": correct}
+            if len(scores) == 2:
+                counts |= {"paired": 1, "both_correct": min(scores)}
+                counts |= {f"{sample.split} questions": 1, f"{sample.split} points": correct + min(scores)}
+            paired.append(replace(judgement, counts=counts))
+        return paired
+
+    def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        """A task scores its percentage of right answers plus its percentage of images with both right. Tasks add up."""
+        accuracy = 100 * ratio(totals.get("correct", 0), totals.get("questions", 0))
+        if "paired" not in totals:
+            return {"accuracy": accuracy}
+        tasks = [task for task in TASKS if f"{task} questions" in totals]
+        scores = [100 * ratio(totals[f"{task} points"], totals[f"{task} questions"]) for task in tasks]
+        accuracy_plus = 100 * ratio(totals["both_correct"], totals["paired"])
+        return {"score": np.sum(scores, axis=0), "accuracy": accuracy, "accuracy_plus": accuracy_plus}
+
+    def without_images(self) -> "Mme":
+        return replace(self, hub=None) if self.on_hub and self.missing() else self
+
+    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+        """Other tools give an image's two questions one id, such as `color/0001.jpg`, or number the questions."""
+        aligned = []
+        for prediction in predictions:
+            folder, slash, image = prediction.id.partition("/")
+            task = TASK_NAMED.get(folder.lower() if slash else prediction.split)
+            if task is None:
+                raise InputError(f"{prediction.where} does not say which of MME's tasks it answers")
+            if task not in self._held_tasks:
+                continue
+            if "/" in image:  # foveate's own id
+                aligned.append(prediction)
+            else:
+                aligned.append(replace(prediction, id="", split=task.lower(), image=image or prediction.image))
+        return aligned
+
+    def advice(self, predictions: Path) -> str:
+        return "dataset.tasks=hallucination scores the first four tasks alone"
+
+    def _tasks_to_read(self, held: set[str], path: Path) -> list[str]:
+        """Those asked for; else the smallest group that covers the folder's, so that no total lacks a task."""
+        wanted = set(self._asked)
+        if not wanted:
+            wanted.update(next(group for group in (*GROUPS.values(), TASKS) if held <= group.keys()))
+        absent = [task for task in TASKS if task in wanted - held]
+        if absent:
+            raise InputError(f"{path} lacks MME's tasks {some(absent)}: add them, or choose others with dataset.tasks=")
+        return [task for task in TASKS if task in wanted]
+
+    @cached_property
+    def _held_tasks(self) -> set[str]:
+        return {entry["task"] for entry in self.entries}
+
+    @cached_property
+    def _whole_groups(self) -> list[str]:
+        return [group for group, tasks in GROUPS.items() if tasks.keys() <= self._held_tasks]
+
+    @cached_property
+    def _image_paths(self) -> dict[tuple[str, str], str]:
+        """By task and stem. Five tasks keep their images in a subfolder, and the suffixes vary."""
+        root, paths = self.image_folder.path, {}
+        for file in (*root.glob("*/*"), *root.glob("*/images/*")):
+            relative = file.relative_to(root)
+            if file.suffix.lower() != ".txt":
+                paths[TASK_NAMED.get(relative.parts[0].lower(), ""), file.stem] = relative.as_posix()
+        return paths
+
+
+def _read_task_file(path: Path, task: str) -> list[Entry]:
+    entries = read_lines(path, ("image_name", "question", "label"))
+    if len(entries) != TASKS[task]:
+        raise InputError(f"{path} has {len(entries)} questions, not {TASKS[task]}")
+    return entries
+
+
+def _read_task_folder(folder: Path) -> list[Entry]:
+    """A text file for each image, beside the images or in a subfolder."""
+    subfolder = folder / "questions_answers_YN"
+    files = text_files(subfolder if subfolder.is_dir() else folder)
+    return [entry for file in files for entry in read_lines(file, ("question", "label"), image_name=f"{file.stem}.jpg")]
+
+
+def _in_pairs(entries: list[Entry], task: str) -> list[Entry]:
+    """The task's entries by image, each with its task and its number within the image's two."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        seen[entry["image_name"]] += 1
+        entry.update(task=task, number=seen[entry["image_name"]])
+    for entry in entries:
+        if seen[entry["image_name"]] != 2:
+            raise entry.error(f"MME asks 2 questions about each image, not {seen[entry['image_name']]}")
+    return sorted(entries, key=lambda entry: Path(entry["image_name"]).stem)

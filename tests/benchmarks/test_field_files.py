@@ -1,0 +1,137 @@
+"""`foveate score` on files as other tools write them. Each right result was worked out without foveate."""
+
+import csv
+import io
+import json
+import re
+from typing import NamedTuple
+
+import pytest
+from benchmark_servers import json_lines, totals
+from cli_runs import foveate
+
+from foveate.benchmarks.custom import Custom
+from foveate.sweep.collect import collect_files
+from foveate.sweep.compose import compose
+from foveate.sweep.settings import ScoringSpec
+
+POPE = "dataset=pope data={data} dataset.splits=popular"
+POPE_12 = f"{POPE} limit=12"
+TEXT = "dataset=textvqa dataset.path={data}/textvqa/full limit=8"
+OWN = "dataset=custom dataset.images={data}/coco/val2014 dataset.path={field}/"
+CHAIR = "dataset=chair dataset.vocabulary={chair}/synonyms.txt dataset.truth={chair}/ground_truth.json"
+
+
+class Case(NamedTuple):
+    settings: str
+    right: dict[str, float]
+    note: str = "read as"
+
+
+CASES = {
+    "reference_and_response.jsonl": Case(POPE_12, {"accuracy": 75, "f1": 76.92}, "`response`"),
+    "own_ids_answers.jsonl": Case(OWN + "own_ids_questions.jsonl", {"accuracy": 83.33}),
+    "reasoning_yes_no.jsonl": Case(POPE_12, {"accuracy": 83.33, "f1": 83.33}),
+    "reasoning_choice.jsonl": Case("dataset=vstar dataset.path={data}/vstar_bench/full limit=6", {"accuracy": 83.33}),
+    "echoed_prompt.jsonl": Case(POPE_12, {"accuracy": 83.33, "f1": 83.33}),
+    "end_tokens.jsonl": Case(TEXT, {"accuracy": 68.75}),
+    "inline_options_answers.jsonl": Case(OWN + "inline_options_questions.jsonl", {"accuracy": 80}),
+    "list_in_answer_answers.csv": Case(OWN + "list_in_answer_questions.tsv", {"accuracy": 75}),
+    "chinese_answers.jsonl": Case(OWN + "chinese_questions.csv", {"accuracy": 83.33}),
+    "plain.csv": Case(f"{POPE_12} model=llava-1.5-13b", {"accuracy": 91.67, "f1": 90.91}),
+    "llava_pope_answers.jsonl": Case("dataset=pope data={data} limit=18", {"accuracy": 77.78, "f1": 77.78}, "LLaVA"),
+    "llava_textvqa_answers.jsonl": Case(TEXT, {"accuracy": 68.75}, "OCR tokens"),
+    "lmms_eval_samples.jsonl": Case(POPE_12, {"accuracy": 83.33, "f1": 83.33}, "lmms-eval"),
+    "vlmevalkit_predictions.tsv": Case(OWN + "vlmevalkit_questions.tsv", {"accuracy": 75}, "VLMEvalKit"),
+    "own_images_captions.jsonl": Case(
+        CHAIR + " dataset.ids={field}/own_images_captions.jsonl", {"chair_s": 50, "chair_i": 20}, "COCO"
+    ),
+    "relabelled_answers.jsonl": Case(
+        POPE + " dataset.path={field}/relabelled", {"accuracy": 90, "f1": 90.91}, "popular/16, popular/75"
+    ),
+    "text_label_answers.jsonl": Case(OWN + "text_label_questions.jsonl", {"accuracy": 83.33, "f1": 80}),
+    "conversations_answers.jsonl": Case(OWN + "conversations_questions.json", {"accuracy": 75}),
+    "pai_answers.jsonl": Case(POPE_12, {"accuracy": 75, "f1": 76.92}, "PAI"),
+    "aokvqa_submission.json": Case(
+        "dataset=aokvqa dataset.mode=choice data={data} limit=5", {"accuracy": 80}, "A-OKVQA"
+    ),
+    "decimal_ids.csv": Case(POPE_12, {"accuracy": 91.67, "f1": 92.31}),
+}
+
+
+def in_other_case(value):
+    """Field names in capitals, and texts in small letters. The names of files stay as they are."""
+    if isinstance(value, dict):
+        return {key.upper(): each if "image" in key else in_other_case(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(in_other_case, value))
+    return value.lower() if isinstance(value, str) else value
+
+
+def resaved(path):
+    """The file with another letter case, semicolons between its cells, and Windows's line ends."""
+    if path.suffix in (".csv", ".tsv"):
+        with path.open(encoding="utf-8") as file:
+            rows = list(csv.DictReader(file, delimiter="," if path.suffix == ".csv" else "\t"))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, in_other_case(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(in_other_case(rows))
+        return text.getvalue()
+    values = [json.loads(path.read_text("utf-8"))] if path.suffix == ".json" else json_lines(path)
+    return "".join(json.dumps(in_other_case(value)) + "\r\n" for value in values)
+
+
+@pytest.fixture(scope="module")
+def resaved_field(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("field")
+    for path in (shared / "field").iterdir():
+        if path.suffix in (".csv", ".tsv", ".json", ".jsonl"):
+            (folder / path.name).write_bytes(resaved(path).encode("utf-8-sig"))
+    (folder / "relabelled").symlink_to(shared / "field/relabelled")
+    return folder
+
+
+@pytest.fixture
+def overrides(shared, nltk_data, here):
+    def overrides(name, settings, field=shared / "field"):
+        places = {"data": shared / "data", "chair": shared / "oracles/chair", "field": field}
+        return [*(word.format(**places) for word in settings.split()), f"predictions={field / name}"]
+
+    return overrides
+
+
+@pytest.fixture
+def score(overrides):
+    return lambda name, settings: foveate("score", *overrides(name, settings))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_file_gets_its_right_result_however_it_is_saved(shared, resaved_field, overrides, name):
+    settings, right, note = CASES[name]
+    for field in (shared / "field", resaved_field):
+        (config,) = compose("score", overrides(name, settings, field))
+        (cell,) = collect_files([ScoringSpec.of(config)])
+        metrics = cell.benchmark.metrics(totals(row.judgement for row in cell.rows))
+        assert {metric: round(metrics[metric], 2) for metric in right} == right
+        assert cell.complete and not any(row.judgement.unparsed for row in cell.rows)
+        assert note in " ".join(cell.notes)
+
+
+def test_answers_to_other_questions_are_refused(score):
+    assert re.search(r"line 1 .*Is there a bench.*Is there a person", score("other_pope_answers.jsonl", POPE_12))
+
+
+def test_captions_of_other_images_name_the_setting_that_scores_them(score, capsys):
+    assert score("own_images_captions.jsonl", CHAIR)
+    assert "dataset.ids=" in "".join(capsys.readouterr())
+    assert "dataset.ids=" in score("own_images_captions.jsonl", f"{CHAIR} dataset.count=5")
+
+
+def test_a_prompt_is_taken_apart(shared):
+    samples = Custom(path=shared / "field/prompt_parts_questions.jsonl").samples()
+    assert [(sample.question, sample.options) for sample in samples] == [
+        ("What animal is this?", ()),
+        ("Which animal is this?", ("cat", "dog")),
+        ("Look among the shoes.\nWhich animal is asleep?", ("cat", "dog")),
+    ]

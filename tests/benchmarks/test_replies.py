@@ -1,0 +1,141 @@
+"""The standard scorer's reading of replies."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foveate.benchmarks.scoring.choices import read_choice
+from foveate.benchmarks.scoring.replies import open_answer, reply_alone
+from foveate.benchmarks.scoring.yes_no import read_yes_no
+
+QUESTION = "Is there a dog in the image?"
+COLOURS = ("red", "blue", "dark green", "green")
+
+SAVED = [
+    f"USER:  \n{QUESTION} Please answer yes or no. ASSISTANT: No",
+    f"<s> user: <image>\n{QUESTION.lower()} assistant: No</s><pad>",
+    f"A chat between a curious user and an assistant. USER: {QUESTION} ASSISTANT: No",
+    f"system\nYou are a helpful assistant.\nuser\n{QUESTION}\nassistant\nNo",
+    f"<|im_start|>user\r\n{QUESTION}<|im_end|>\r\n<|im_start|>assistant\r\nNo<|im_end|>",
+    f"User:<image>{QUESTION}<end_of_utterance>\nAssistant: No<end_of_utterance>",
+    f"[INST] {QUESTION} [/INST] No",
+    f"user\n{QUESTION}\nmodel\nNo",
+    f"<|User|>: {QUESTION}\n\n<|Assistant|>: No<｜end▁of▁sentence｜>",
+    f"Question: {QUESTION} Short answer: No",
+    f"{QUESTION}\nAnswer the question using a single word or phrase. No",
+    f"USER: Is there a cat? ASSISTANT: Yes USER: {QUESTION} ASSISTANT: No",
+    "No\nUSER: Is there a cat? ASSISTANT: Yes",
+    "<think>Yes?</think>\n\nNo<|endoftext|>",
+    "Yes, I think.</THINK>No",
+]
+YES_NO = {
+    "yes": [
+        *("Yes.", "YES", " yes, but not a big one", "**Yes**", "Answer: yes", "There is a dog.", "I think yes"),
+        "Yes, there is a dog. No other animals are there.",
+        "It is a park. There are two dogs, but no cat.",
+        "There is a dog that is not moving.",
+        "No dog at first. On a closer look, there is a dog.",
+        "No... wait, yes.",
+        "It is hard to see.\n\n**Final Answer:**\nYes",
+        "Nothing else is there, so \\boxed{\\text{Yes}}",
+        "Yes, the answer is no secret.",
+        "Yes, no doubt.",
+        "是的，图中有一只狗。",
+    ],
+    "no": [
+        *("NO!", "no,sir", ".No", "Answer: No", "There isn’t a dog.", "There is no dog", "Not visible", "None"),
+        "The image shows a park. There is no dog in it.",
+        "There is a cat, but no dog.",
+        "Let me check if there is a dog. I see a cat. So the answer is no.",
+        "Yes, it is a park. But looking again, no.",
+        "I see a tail. <answer>no</answer>",
+        "Is there a dog? No.",
+        "No there is not",
+        "没有，图中没有狗。",
+    ],
+    None: [
+        *("", "Yes or no", "yes/no", "I'm not sure.", "I cannot tell", "No idea", "A snowboard", "Eyes, nose"),
+        "The image shows an everyday scene.",
+        "There is a cat.",
+        "There is no cat.",
+        "There might be a dog.",
+        "There is a dog. There is no dog.",
+        "Yes, a dog. Final answer: unsure",
+        "不确定",
+    ],
+}
+CHOICES = {
+    "A": [
+        *("A", "a.", "A. red", "Red", "A is correct", "The answer is A because it glows", "It is a red one"),
+        "The correct answer is A. Options B and D would look duller.",
+        "A. red\nIt is not blue.",
+        "A. The car is red, not blue.",
+    ],
+    "B": [
+        *("(B)", "**B**", "b) blue", "A blue one", "I think it is B.", "The answer is a blue car", "B, not A"),
+        "A. red does not fit.\nB. blue fits well.\nFinal answer: \\boxed{B}",
+        "It is not red. Therefore, it is blue.",
+        "Red would be warmer.\n\nB. blue",
+        "答案是B",
+    ],
+    "C": [
+        *("Option C", "[C]", "It is dark green.", "dark", "The answer is (C).", "C\nA car is parked."),
+        "(A) red: too warm.\n(B) blue: no.\n(C) dark green: matches.\n\n**C**",
+        "The answer is A. Wait, no. The answer is C.",
+        "Answer: A\nOn reflection, the answer is C.",
+    ],
+    "D": [
+        *("Answer: D", "answer: d", "green", "The correct choice is D because it is pale.", "Not A. Answer: D"),
+        "It is not moving, so \\boxed{D}",
+        "<answer>(D) green</answer>",
+    ],
+    None: [
+        *("", "E", "B or C", "red or blue", "A car", "Because", "I do not know", "It is not red", "Answer: E"),
+        "The answer is A or B.",
+        "A. red is too warm.\nB. blue is too cold.",
+        "A. red does not fit.",
+        "Option A is wrong.",
+    ],
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_the_reply_is_found_in_what_was_saved(saved):
+    assert reply_alone(saved, QUESTION) == "No"
+
+
+def test_a_reply_is_never_cut_short_or_made_from_thinking():
+    caption = "A shop assistant: she smiles at a <b>user</b>. The model\nwalks by."
+    for reply in (caption, "human", "Model", "assistant", "User: bob"):
+        assert reply_alone(reply) == reply
+    assert reply_alone("<think>There is a dog, so yes", QUESTION) == ""
+
+
+@pytest.mark.parametrize("reading", YES_NO)
+def test_yes_and_no_are_read_as_a_person_would(reading):
+    replies = YES_NO[reading]
+    assert {reply: read_yes_no(reply, QUESTION) for reply in replies} == dict.fromkeys(replies, reading)
+
+
+@pytest.mark.parametrize("reading", CHOICES)
+def test_choices_are_read_as_a_person_would(reading):
+    replies = CHOICES[reading]
+    assert {reply: read_choice(reply, COLOURS) for reply in replies} == dict.fromkeys(replies, reading)
+
+
+@pytest.mark.parametrize(
+    "reply", ["5:40", "It is late.\nAnswer: 5:40", "So \\boxed{5:40}.", "<answer> 5:40 </answer>", "The answer is 5:40"]
+)
+def test_an_open_answer_is_the_one_stated(reply):
+    assert open_answer(reply) == "5:40"
+
+
+PIECES = ["A", "b", " ", ".", "\n", "(", ")", "*", ":", "yes", "no", "answer", " is", "<answer>", "\\boxed{", "}", "so"]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join) | st.text())
+def test_any_reply_reads_as_an_offered_answer_or_none(saved):
+    reply = reply_alone(saved, QUESTION)
+    assert read_choice(reply, COLOURS) in (*"ABCD", None)
+    assert read_yes_no(reply, QUESTION) in ("yes", "no", None)
+    assert len(open_answer(reply)) <= len(saved)
