@@ -7,15 +7,28 @@ if TYPE_CHECKING:
     from foveate.api.reply import Reply
     from foveate.api.vlm import Vlm, load, wrap
     from foveate.engine.edits import Companion, Keys, Prediction
-    from foveate.engine.passes import Call, Pass, Plan, Result
-    from foveate.errors import InputError
-    from foveate.methods.base import Answer, AttentionSteering, Method, Question, Steering
+    from foveate.engine.passes import Call, Decoding, Pass, Plan, Result
+    from foveate.errors import InputError, check_flags
+    from foveate.methods.base import (
+        Answer,
+        AttentionSteering,
+        ContrastiveSteering,
+        EarlyExitSteering,
+        Method,
+        Question,
+        Steering,
+        check_number,
+    )
+    from foveate.models.style import Style
 
 __all__ = [
     "Answer",
     "AttentionSteering",
     "Call",
     "Companion",
+    "ContrastiveSteering",
+    "Decoding",
+    "EarlyExitSteering",
     "InputError",
     "Keys",
     "Method",
@@ -26,7 +39,10 @@ __all__ = [
     "Reply",
     "Result",
     "Steering",
+    "Style",
     "Vlm",
+    "check_flags",
+    "check_number",
     "load",
     "wrap",
 ]

@@ -1,88 +1,33 @@
 """Against the outputs of the authors' released code, with the presets that users get."""
 
-import functools
 import hashlib
-import json
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import oracle_cases
 import pytest
 from harness import raw, run
+from oracle_cases import MODELS, recorded
 from PIL import Image
 
 from foveate.errors import InputError
 from foveate.focus import bounding_box, enlarge_map, magnify, select_regions
-from foveate.images import ImageFile, load_image
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.carve import Carve, fuse
-from foveate.methods.protocol import Protocol
 from foveate.methods.vicrop import choose_box
 from foveate.models.checkpoint import Shape
-from foveate.models.loading import load
-from foveate.sweep.building import build_methods
-from foveate.sweep.compose import compose
-from foveate.sweep.settings import CellSpec
-
-MODELS = {"tiny-llava": "llava-1.5-7b", "tiny-qwen2.5-vl": "qwen2.5-vl-7b"}
-load = functools.cache(load)
-
-
-@dataclass
-class Oracles:
-    folder: object
-
-    def cases(self, name):
-        return json.loads((self.folder / "methods" / f"{name}.json").read_text())
-
-    def model(self, checkpoint):
-        return load(self.folder / "checkpoints" / checkpoint)
-
-    def __post_init__(self):
-        self.image = functools.cache(lambda name: load_image(ImageFile(self.folder / "images" / name)))
-
-    def job(self, case, *overrides, task="open", text=None):
-        method, protocol = preset(f"model={MODELS[case.get('checkpoint', 'tiny-llava')]}", *overrides)
-        wording = protocol.word(task, case.get("question", text))
-        return method, protocol.question(self.image(case["image"]), wording, 0, None)
-
-
-@functools.cache
-def preset(*overrides):
-    (config,) = compose("run", overrides)
-    return build_methods(CellSpec.of(config))[0], Protocol.from_config(config)
-
-
-@pytest.fixture(scope="module")
-def oracles(shared):
-    return Oracles(shared / "oracles")
-
-
-def recorded(method):
-    """A method that also returns every pass and its result."""
-
-    def plan(question):
-        log, inner, results = [], method(question), None
-        try:
-            while True:
-                requests = inner.send(results)
-                results = yield requests
-                log += zip(requests, results, strict=True)
-        except StopIteration as stop:
-            return stop.value, log
-
-    return plan
 
 
 @pytest.mark.parametrize("family", ["llava", "qwen"])
-def test_carve(oracles, family):
-    cases = oracles.cases(f"carve/{family}")["cases"]
-    model = oracles.model(cases[0]["checkpoint"])
+def test_carve(family):
+    cases = oracle_cases.read(f"carve/{family}")["cases"]
+    model = oracle_cases.model(cases[0]["checkpoint"])
     steps = {"v3": "method.steps=start", "v4": "method.steps=full"}
     settings = ("method=carve_released", "protocol=carve", "max_new_tokens=8")
-    jobs = [oracles.job(case, *settings, steps[case["version"]]) for case in cases]
+    jobs = [oracle_cases.job(case, *settings, steps[case["version"]]) for case in cases]
     compared = 0
     for case, (answer, log) in zip(cases, run(model, [(recorded(m), q) for m, q in jobs]), strict=True):
-        maps = np.load(oracles.folder / "methods/carve" / case["attention"])
+        maps = np.load(oracle_cases.FOLDER / "methods/carve" / case["attention"])
         for name, (request, result) in zip(("question", "general"), log, strict=False):
             prompt = model.prompt([model.view(request.images[0], request.style)], request.text, request.style)
             assert prompt.ids.tolist() == case[f"{name}_pass"]["input_ids"]
@@ -97,7 +42,7 @@ def test_carve(oracles, family):
             continue
         compared += 1
         refined = log[2][0].images[1]
-        expected = np.asarray(Image.open(oracles.folder / "methods/carve" / case["mask"]))
+        expected = np.asarray(Image.open(oracle_cases.FOLDER / "methods/carve" / case["mask"]))
         differing = (answer.focus.mask(tuple(case["image_size"])) != expected).sum()
         assert differing <= 20, case["id"]
         assert differing or hashlib.sha256(refined.tobytes()).hexdigest() == case["refined_sha256"]
@@ -106,17 +51,17 @@ def test_carve(oracles, family):
     assert compared == {"llava": 16, "qwen": 14}[family]
 
 
-def test_carve_on_qwen_with_the_checkpoints_penalty(oracles):
-    cases = [c for c in oracles.cases("carve/qwen")["cases"] if c["version"] == "v4" and c["grid_is_true_grid"]]
+def test_carve_on_qwen_with_the_checkpoints_penalty():
+    cases = [c for c in oracle_cases.read("carve/qwen")["cases"] if c["version"] == "v4" and c["grid_is_true_grid"]]
     settings = ("method=carve_released", "protocol=carve", "max_new_tokens=8", "protocol.repetition_penalty=1.05")
-    answers = run(oracles.model("tiny-qwen2.5-vl"), [oracles.job(case, *settings) for case in cases])
+    answers = run(oracle_cases.model("tiny-qwen2.5-vl"), [oracle_cases.job(case, *settings) for case in cases])
     assert [answer.token_ids for answer in answers] == [case["final_pass"]["generated_ids"] for case in cases]
 
 
-def test_carve_without_a_model(oracles):
-    arrays = np.load(oracles.folder / "methods/carve/model_free.npz")
+def test_carve_without_a_model():
+    arrays = np.load(oracle_cases.FOLDER / "methods/carve/model_free.npz")
     exempt = ("fuse-quirk", "fuse-layers-missing", "mask-by-size", "mask-remove-small")
-    cases = [case for case in oracles.cases("carve/model_free")["cases"] if not case["id"].startswith(exempt)]
+    cases = [case for case in oracle_cases.read("carve/model_free")["cases"] if not case["id"].startswith(exempt)]
     assert len(cases) == 19
     for case in cases:
         data = {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(case["id"] + ".")}
@@ -138,16 +83,16 @@ def test_absent_layers_are_an_error():
         Carve((20, 25)).check(Shape("llava", 24, 4))
 
 
-def steering_job(oracles, case, prompts):
+def steering_job(case, prompts):
     name = {"greedy": "baseline", "adaiat": "adaiat_released", "hgai_original": "hgai", "pai_cfg": "pai_guided"}
     overrides = ["protocol=adaiat", "max_new_tokens=24", f"method={name.get(case['method'], case['method'])}"]
     overrides += {
-        "adaiat": [f"method.stats='{oracles.folder}/methods/steering/tiny-llava-stats.pt'"],
+        "adaiat": [f"method.stats='{oracle_cases.FOLDER}/methods/steering/tiny-llava-stats.pt'"],
         "hgai_original": ["method.layers=[5,18]"],
         "pai_cfg": ["method.alpha=0.5"],
     }.get(case["method"], [])
     overrides += ["protocol.fit=crop"] if case["preprocess"] == "crop" else []
-    method, question = oracles.job(case, *overrides, task="caption", text="")
+    method, question = oracle_cases.job(case, *overrides, task="caption", text="")
     if case["prompt"] == "pai":
         text = "Please help me describe the image in detail."
         template = prompts["pai"]["text"].replace("<image>", "{images}").replace(text, "{text}")
@@ -155,11 +100,11 @@ def steering_job(oracles, case, prompts):
     return None if case["method"] == "greedy" else method, question
 
 
-def test_steering(oracles):
-    data, model = oracles.cases("steering/llava"), oracles.model("tiny-llava")
+def test_steering():
+    data, model = oracle_cases.read("steering/llava"), oracle_cases.model("tiny-llava")
     jobs, tracks = [], []
     for case in data["cases"]:
-        edit, question = steering_job(oracles, case, data["prompts"])
+        edit, question = steering_job(case, data["prompts"])
         tracks.append(sorted({token for step in case["top5_ids"] for token in step if token is not None}))
         jobs.append((raw(edit=edit, track=tuple(tracks[-1])), question))
     assert len(jobs) == 73
@@ -184,23 +129,25 @@ class GateSpy(AdaIat):
         return weights
 
 
-def test_adaiat_gates(oracles):
-    data = oracles.cases("steering/llava")
+def test_adaiat_gates():
+    data = oracle_cases.read("steering/llava")
     cases = [case for case in data["cases"] if case["method"] == "adaiat"]
-    jobs = [steering_job(oracles, case, data["prompts"]) for case in cases]
+    jobs = [steering_job(case, data["prompts"]) for case in cases]
     spies = [GateSpy(edit.layers, edit.alpha, edit.beta, edit.stats, edit.gain) for edit, _ in jobs]
-    run(oracles.model("tiny-llava"), [(spy, question) for spy, (_, question) in zip(spies, jobs, strict=True)])
+    run(oracle_cases.model("tiny-llava"), [(spy, question) for spy, (_, question) in zip(spies, jobs, strict=True)])
     assert ["".join(spy.digits) for spy in spies] == ["0" * 13 + "".join(case["gate_fired"]) for case in cases]
 
 
 @pytest.mark.parametrize("checkpoint", MODELS)
-def test_vicrop(oracles, checkpoint):
-    cases = [case for case in oracles.cases("vicrop/vicrop")["cases"] if case.get("checkpoint") == checkpoint]
-    maps = np.load(oracles.folder / "methods/vicrop/maps.npz")
-    settings = ["protocol=carve", "max_new_tokens=20", *["protocol.repetition_penalty=1.05"] * ("qwen" in checkpoint)]
-    model = oracles.model(checkpoint)
-    answers = run(model, [oracles.job(case, f"method=vicrop_{case['method']}", *settings) for case in cases])
-    originals = run(model, [oracles.job(case, *settings) for case in cases])
+def test_vicrop(checkpoint):
+    cases = [case for case in oracle_cases.read("vicrop/vicrop")["cases"] if case.get("checkpoint") == checkpoint]
+    maps = np.load(oracle_cases.FOLDER / "methods/vicrop/maps.npz")
+    settings = ["protocol=carve", "max_new_tokens=20"]
+    if "qwen" in checkpoint:
+        settings.append("protocol.repetition_penalty=1.05")
+    model = oracle_cases.model(checkpoint)
+    answers = run(model, [oracle_cases.job(case, f"method=vicrop_{case['method']}", *settings) for case in cases])
+    originals = run(model, [oracle_cases.job(case, *settings) for case in cases])
     assert len(cases) in (4, 12)
     for case, answer, original in zip(cases, answers, originals, strict=True):
         assert np.abs(answer.focus.grid - maps[case["id"]]).max() <= 1e-3 * maps[case["id"]].max(), case["id"]
@@ -209,9 +156,9 @@ def test_vicrop(oracles, checkpoint):
         assert original.token_ids == case["original_pass"]["generated_ids"], case["id"]
 
 
-def test_vicrop_boxes(oracles):
-    maps = np.load(oracles.folder / "methods/vicrop/maps.npz")
-    cases = [case for case in oracles.cases("vicrop/vicrop")["cases"] if case["method"] == "box_only"]
+def test_vicrop_boxes():
+    maps = np.load(oracle_cases.FOLDER / "methods/vicrop/maps.npz")
+    cases = [case for case in oracle_cases.read("vicrop/vicrop")["cases"] if case["method"] == "box_only"]
     boxes = [choose_box(maps[c["id"]], (0, 0, *c["image_size"]), c["image_size"], c["base"]) for c in cases]
     assert len(cases) == 6
     assert [list(box) for box in boxes] == [case["bbox"] for case in cases]

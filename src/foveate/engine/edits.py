@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -35,7 +36,7 @@ class Companion:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What the model says about the next token, for the rows that share an edit."""
+    """What the model says about the next token, for some of the rows that share an edit."""
 
     logits: Tensor  # [rows, vocabulary]
     companions: tuple[Tensor, ...]  # the logits of each companion
@@ -47,6 +48,13 @@ class Prediction:
         """[rows, exit, vocabulary]: the output head on `states`, with or without the decoder's final norm."""
         states = self._language.decoder.norm(self.states) if normed else self.states
         return self._language.logits(states)
+
+    def cut_off(self, scores: Tensor, share: float) -> Tensor:
+        """Rule out the tokens that the model itself finds less likely than `share` times its likeliest."""
+        if share == 0:
+            return scores
+        lowest = self.logits.amax(-1, keepdim=True) + math.log(share)
+        return scores.masked_fill(self.logits < lowest, -math.inf)
 
 
 class Edit:
@@ -76,6 +84,7 @@ class Edit:
         return self.rescore(prediction.logits, blind)
 
     def companions(self, request: Pass) -> Sequence[Companion]:
+        """The other inputs whose logits `rescore_from` needs. Called once for each pass, in a host thread."""
         return [Companion(blind=True)] if self.guided else []
 
     def early_exits(self) -> Sequence[int]:
@@ -85,6 +94,10 @@ class Edit:
 
 def overrides(edit: Edit | None, hook: str) -> bool:
     return edit is not None and getattr(type(edit), hook) is not getattr(Edit, hook)
+
+
+def rescores(edit: Edit | None) -> bool:
+    return overrides(edit, "rescore") or overrides(edit, "rescore_from")
 
 
 def edit_key(edit: object) -> Hashable:

@@ -9,12 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveate.engine.edits import Keys, Prediction, edit_key, overrides
+from foveate.engine.edits import Keys, Prediction, edit_key, overrides, rescores
 from foveate.engine.generations import Branch, Step
 from foveate.engine.kernels import OnDevices
 from foveate.engine.memory import is_out_of_memory
 from foveate.errors import InputError, as_failure
 from foveate.models.language import LanguageModel, to_device
+
+MAX_EXIT_LOGITS = 2**26  # numbers in one [rows, exit, vocabulary] tensor; an edit is given fewer rows at a time
 
 
 class Group:
@@ -29,7 +31,7 @@ class Group:
         self.watch = branches[0].generation.watch
         self.companions = len(branches[0].generation.contexts) - 1
         self.exits = list(self.edit.early_exits()) if self.edit else []
-        self.rescores = overrides(self.edit, "rescore") or overrides(self.edit, "rescore_from")
+        self.rescores = rescores(self.edit)
         self._attends = overrides(self.edit, "attend")
         self._shifts = overrides(self.edit, "hidden")
         self._keys = keys
@@ -77,11 +79,18 @@ class Group:
         generated = to_device(np.array([[len(branch.steps)] for branch in self.branches]), logits.device)
         kept = [self._states[depth].to(logits.device) for depth in self.exits]
         states = torch.stack(kept, dim=1) if kept else logits.new_empty(len(logits), 0, 0)
-        prediction = Prediction(logits.clone(), companions, generated, states, language)
-        scores = self._call(self.edit.rescore_from, (prediction,), like=logits)
-        if scores is not None:
-            self._note_changes(scores, logits[self._unchanged])
-            logits.copy_(scores)
+        scores = logits.clone()
+        rows_at_once = max(1, MAX_EXIT_LOGITS // (len(kept) * language.vocabulary)) if kept else len(logits)
+        for start in range(0, len(logits), rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            others = tuple(companion[rows] for companion in companions)
+            prediction = Prediction(scores[rows], others, generated[rows], states[rows], language)
+            rescored = self._call(self.edit.rescore_from, (prediction,), like=scores[rows])
+            if rescored is None:
+                return
+            scores[rows] = rescored
+        self._note_changes(scores, logits[self._unchanged])
+        logits.copy_(scores)
 
     def changed(self) -> list[bool]:
         """For each row, whether the edit has changed it in this step or before."""

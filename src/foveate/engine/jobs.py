@@ -9,7 +9,7 @@ from PIL.Image import Image
 from foveate.engine.costs import Use
 from foveate.engine.generations import Generation
 from foveate.engine.passes import Call, Pass, Plan
-from foveate.engine.requests import SceneImage, generation_for, result_of
+from foveate.engine.requests import PassViews, SceneImage, generation_for, result_of
 from foveate.errors import InputError, as_failure
 from foveate.models.base import Model
 
@@ -69,7 +69,9 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
     """Send each job its results, and run its method up to the next yield or to its end."""
     for job in jobs:
         try:
-            job.requests = [_request(asked, job, model) for asked in _resume(job, model)]
+            assert job.scene.image is not None
+            views = PassViews(job.scene.image)
+            job.requests = [_request(asked, model, views) for asked in _resume(job, model)]
             job.rounds += 1
         except StopIteration as stop:
             job.value = stop.value
@@ -89,10 +91,9 @@ def _resume(job: Job, model: Model) -> Sequence[Pass | Call]:
     return job.plan.send([_answer(request, model) for request in job.requests])
 
 
-def _request(asked: Pass | Call, job: Job, model: Model) -> Request:
-    assert job.scene.image is not None
+def _request(asked: Pass | Call, model: Model, views: PassViews) -> Request:
     if isinstance(asked, Pass):
-        return Request(asked, generation_for(asked, model, job.scene.image))
+        return Request(asked, generation_for(asked, model, views))
     if isinstance(asked, Call):
         return Request(asked)
     raise InputError(f"a method must yield a list of Pass and Call objects, not of {type(asked).__name__}")

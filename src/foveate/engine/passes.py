@@ -62,9 +62,11 @@ class Pass:
     edit: Edit | None = None
     watch: Sequence[int] = ()  # layers whose attention to return
     per_head: bool = False  # also return `Result.heads`
-    track: tuple[int, ...] = ()  # tokens whose scores to return
+    track: Sequence[int | str] = ()  # tokens whose scores to return; a text stands for its first token as a reply
     head_maps: bool = False  # also return `Result.head_maps`
     forced: str | Sequence[int] | None = None  # follow this continuation instead of choosing, to learn its likelihood
+    forced_eos: bool = False  # end that continuation with EOS, as a whole reply
+    history: Sequence[tuple[str, str]] = ()  # earlier turns of the chat: the user's text and the reply
     search: Search | None = None  # chooses the tokens in place of `decoding`
 
 

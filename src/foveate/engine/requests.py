@@ -47,15 +47,37 @@ class SceneImage:
         return view
 
 
-def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Generation:
-    forced = _forced_tokens(request, model)
-    max_new_tokens = len(forced) if forced else request.max_new_tokens
-    _check_request(request, model, forced or ())
+class PassViews:
+    """The views of the passes that a method yields together. An image that several of them show is prepared once."""
 
-    views = [scene_image.view(image, request.style) for image in request.images]
-    prompts = [model.prompt(views, request.text, request.style)]
-    for companion in request.edit.companions(request) if request.edit else ():
-        prompts.append(_companion_prompt(companion, request, views, model, scene_image))
+    def __init__(self, scene_image: SceneImage) -> None:
+        self._scene_image = scene_image
+        self._views: dict[Hashable, tuple[Image, View]] = {}  # holding each image keeps its id from being reused
+
+    def of(self, images: Sequence[Image], style: Style) -> list[View]:
+        for image in images:
+            if (id(image), style) not in self._views:
+                self._views[id(image), style] = image, self._scene_image.view(image, style)
+        return [self._views[id(image), style][1] for image in images]
+
+    def with_pixels(self, view: View, change: Callable[[Tensor], Tensor]) -> View:
+        pixels = change(view.pixels.clone())
+        if not isinstance(pixels, Tensor) or pixels.shape != view.pixels.shape:
+            raise InputError(f"a companion's `pixels` must return a tensor of shape {list(view.pixels.shape)}")
+        pixels = pixels.detach().to(view.pixels).contiguous()
+        self._scene_image.host_bytes += pixels.nbytes
+        return replace(view, key=view.key + hashlib.sha256(pixels.numpy().data).hexdigest(), pixels=pixels)
+
+
+def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
+    own = model.prompt(views.of(request.images, request.style), request.text, request.style, request.history)
+    track = tuple(_tracked_token(token, own, model) for token in request.track)
+    forced = _forced_tokens(request, own, model)
+    max_new_tokens = len(forced) if forced else request.max_new_tokens
+    _check_request(request, model, track, forced or ())
+
+    companions = request.edit.companions(request) if request.edit else ()
+    prompts = [own, *(_companion_prompt(companion, request, model, views) for companion in companions)]
     for prompt in prompts:
         if len(prompt.ids) + max_new_tokens > model.context:
             raise InputError(
@@ -73,7 +95,7 @@ def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Gene
         seed=request.seed if request.decoding.temperature else 0,
         edit=request.edit,
         watch=Watch(tuple(watched), request.per_head, request.head_maps, peak_layer),
-        track=tuple(request.track),
+        track=track,
         forced=forced,
         search=search,
     )
@@ -81,17 +103,28 @@ def generation_for(request: Pass, model: Model, scene_image: SceneImage) -> Gene
     return generation
 
 
-def _forced_tokens(request: Pass, model: Model) -> tuple[int, ...] | None:
+def _tracked_token(token: int | str, prompt: Prompt, model: Model) -> int:
+    if not isinstance(token, str):
+        return token
+    check(token.strip() != "", "track", token, "a token, or the text of a reply")
+    return model.tokenizer.encode_reply(token, after=int(prompt.ids[-1]))[0]
+
+
+def _forced_tokens(request: Pass, prompt: Prompt, model: Model) -> tuple[int, ...] | None:
     if request.forced is None:
         return None
-    tokens = request.forced
-    if isinstance(tokens, str):
-        tokens = model.processor.tokenizer.encode(tokens, add_special_tokens=False, split_special_tokens=True)
+    if isinstance(request.forced, str):
+        tokens = model.tokenizer.encode_reply(request.forced, after=int(prompt.ids[-1]))
+    else:
+        tokens = list(request.forced)
+    if request.forced_eos:
+        eos = model.processor.tokenizer.eos_token_id
+        tokens.append(eos if eos in model.eos_ids else min(model.eos_ids))
     check(len(tokens) > 0, "forced", request.forced, "a continuation of at least one token")
     return tuple(tokens)
 
 
-def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
+def _check_request(request: Pass, model: Model, track: Sequence[int], forced: Sequence[int]) -> None:
     language = model.language
     depth = len(language.layers)
     check(is_whole(request.max_new_tokens, 1), "max_new_tokens", request.max_new_tokens, "a whole number from 1 up")
@@ -101,7 +134,7 @@ def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
         raise InputError(f"cannot watch layers {list(request.watch)}: only {language.attention_layers} have attention")
     if request.watch and not request.images:
         raise InputError("cannot watch attention to the image in a pass without images")
-    for verb, tokens in (("track", request.track), ("force", forced)):
+    for verb, tokens in (("track", track), ("force", forced)):
         if not all(0 <= token < language.vocabulary for token in tokens):
             raise InputError(f"cannot {verb} {list(tokens)}: not all are tokens of this model")
     if request.search and request.decoding.temperature:
@@ -119,26 +152,15 @@ def _check_request(request: Pass, model: Model, forced: Sequence[int]) -> None:
             raise InputError(f"{name}.{hook} would never run: {reason}")
 
 
-def _companion_prompt(
-    companion: Companion, request: Pass, own_views: list[View], model: Model, scene_image: SceneImage
-) -> Prompt:
+def _companion_prompt(companion: Companion, request: Pass, model: Model, views: PassViews) -> Prompt:
+    images = request.images if companion.images is None else companion.images
+    text = request.text if companion.text is None else companion.text
     style = companion.style or request.style
-    views = own_views
-    if companion.images is not None or companion.style is not None:
-        images = request.images if companion.images is None else companion.images
-        views = [scene_image.view(image, style) for image in images]
+    shown = views.of(images, style)
     if companion.pixels is not None:
-        views = [_with_pixels(view, companion.pixels) for view in views]
-        scene_image.host_bytes += sum(view.pixels.nbytes for view in views)
-    prompt = model.prompt(views, request.text if companion.text is None else companion.text, style)
+        shown = [views.with_pixels(view, companion.pixels) for view in shown]
+    prompt = model.prompt(shown, text, style, request.history)
     return model.without_images(prompt) if companion.blind else prompt
-
-
-def _with_pixels(view: View, change: Callable[[Tensor], Tensor]) -> View:
-    pixels = change(view.pixels.clone()).contiguous()
-    if pixels.shape != view.pixels.shape:
-        raise InputError(f"a companion's pixels must have shape {list(view.pixels.shape)}, not {list(pixels.shape)}")
-    return replace(view, key=view.key + hashlib.sha256(pixels.numpy().data).hexdigest(), pixels=pixels)
 
 
 def result_of(request: Pass, wanted: Generation, served: Generation, model: Model) -> Result:
@@ -156,7 +178,7 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
             heads = select([step.heads for step in steps])
         if request.head_maps:
             head_maps = views[0].as_map(select([step.head_maps for step in steps]))
-    if request.track:
+    if wanted.track:
         logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)
     token_ids = [step.token for step in steps]
     return Result(

@@ -1,18 +1,25 @@
-"""What a method is given, what it returns, and the two kinds to derive from."""
+"""What a method is given, what it returns, and the kinds to derive from."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from PIL.Image import Image
 
-from foveate.engine.edits import Edit
+from foveate.engine.edits import Edit, Prediction
 from foveate.engine.passes import Decoding, Pass, Plan
 from foveate.errors import InputError, check, is_number, is_whole
 from foveate.focus import Focus
 from foveate.models.checkpoint import Shape
 from foveate.models.style import Style
 from foveate.records import Box
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Layers = tuple[int, int]  # counted from 0, both ends included
 
@@ -38,7 +45,8 @@ class Question:
     style: Style = field(default_factory=Style)
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # this sample's own; 0 unless decoding samples or the method is `seeded`
-    steer: "Steering | None" = None
+    steer: Steering | None = None
+    ranked_options: tuple[str, ...] = ()  # if the protocol ranks a question's options, `text` does not show them
     crop_only: bool = False  # only the crop is wanted, so `answer` runs no pass
 
     def look(self, text: str | None = None, *, steps: int | None = None, **options: Any) -> Pass:
@@ -49,16 +57,26 @@ class Question:
     def ask(self, *images: Image, **options: Any) -> Pass:
         """The pass that answers the question, from `images` if there are any."""
         settings: dict[str, Any] = {"decoding": self.decoding, "seed": self.seed, "edit": self.steer}
-        return self.look(images=images or [self.image], **settings | options)
+        if images:
+            settings["images"] = images
+        return self.look(**settings | options)
 
     def answer(self, *images: Image, inactive: str | None = None, **found: Any) -> Plan[Answer]:
         """Run `ask`, and return its Answer with whatever else was `found`."""
         if self.crop_only:
             return Answer("", [], inactive=inactive, **found)
-        (result,) = yield [self.ask(*images)]
+        if self.ranked_options:
+            results = yield [self.ask(*images, forced=option, forced_eos=True) for option in self.ranked_options]
+            losses = [-float(result.token_log_probs.mean()) for result in results]
+            best = losses.index(min(losses))
+            result, text = results[best], ascii_uppercase[best]
+            found["extra"] = (found.get("extra") or {}) | {"option_losses": losses}
+        else:
+            (result,) = yield [self.ask(*images)]
+            text = result.text
         if self.steer is not None and not result.edited:
             inactive = inactive or self.steer.idle
-        return Answer(result.text, result.token_ids, inactive=inactive, **found)
+        return Answer(text, result.token_ids, inactive=inactive, **found)
 
 
 class Method:
@@ -112,6 +130,55 @@ class AttentionSteering(Steering):
 
     def acts_on(self, layer: int) -> bool:
         return self.layers[0] <= layer <= self.layers[1]
+
+
+@dataclass(frozen=True)
+class ContrastiveSteering(Steering):
+    """Chooses tokens by (1 + α) z − α z′, where z′ are the logits of another input. Subclasses write `companions`."""
+
+    alpha: float = 1.0
+    beta: float = 0.1  # tokens less likely than this share of the likeliest are ruled out
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha)
+        check_number("beta", self.beta, 0, 1)
+
+    def rescore_from(self, prediction: Prediction) -> Tensor:
+        (other,) = prediction.companions
+        scores = prediction.logits + self.alpha * (prediction.logits - other)
+        return prediction.cut_off(scores, self.beta)
+
+
+@dataclass(frozen=True)
+class EarlyExitSteering(Steering):
+    """Steering by what earlier layers predict. Subclasses write `rescore_from`."""
+
+    exits: tuple[int, ...]  # exit i is the hidden state after i layers, so exit 0 is the embedding
+
+    def __post_init__(self) -> None:
+        exits = tuple(self.exits) if isinstance(self.exits, list | tuple | range) else (self.exits,)
+        check(len(exits) > 0 and all(map(is_whole, exits)), "exits", self.exits, "a list of whole numbers from 0 up")
+        object.__setattr__(self, "exits", exits)
+
+    def check(self, shape: Shape) -> None:
+        last = max(self.exits)
+        if last >= shape.layers:
+            raise InputError(f"exit {last} is not early in this model, whose early exits are 0 to {shape.layers - 1}")
+
+    def early_exits(self) -> Sequence[int]:
+        return self.exits
+
+
+def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> None:
+    """Raise InputError, naming the setting, unless its value is a number from `low` to `high`."""
+    expected = "a whole number" if whole else "a number"
+    if math.isfinite(low):
+        expected += f" from {low}"
+    if math.isfinite(high):
+        expected += f" up to {high}"
+    elif math.isfinite(low):
+        expected += " up"
+    check(is_number(value, low, high) and (isinstance(value, int) or not whole), name, value, expected)
 
 
 def as_window(layers: int | Sequence[int], key: str = "layers") -> Layers:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from PIL.Image import Image
 
+from foveate.engine.edits import rescores
 from foveate.engine.passes import Decoding
-from foveate.errors import InputError, check, is_whole
-from foveate.methods.base import Question, Steering
+from foveate.engine.searches import Search
+from foveate.errors import InputError, check, check_flags, is_whole
+from foveate.methods.base import Method, Question, Steering
 from foveate.models.style import Style
 
 
@@ -18,6 +20,7 @@ class Wording(NamedTuple):
     text: str
     question: str
     max_new_tokens: int
+    ranked_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Protocol:
     suffix: dict[str, str]  # by task
     max_new_tokens: dict[str, int]
     crop_only: bool = False  # set by `foveate tune` while it searches on where crops land
+    rank_options: bool = False  # hide a question's options, and choose the one that is likeliest as the reply
+
+    def __post_init__(self) -> None:
+        check_flags(self, "rank_options")
+        if self.rank_options and self.decoding != Decoding():
+            raise InputError("protocol.rank_options generates nothing: it needs decoding=greedy, without a penalty")
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
@@ -38,15 +47,38 @@ class Protocol:
         for tokens in limits.values():
             check(is_whole(tokens, 1), "max_new_tokens", tokens, "a whole number from 1 up")
         decoding = _decoding(config["decoding"], protocol["repetition_penalty"])
-        return cls(style, decoding, protocol["caption"], protocol["suffix"], limits, config.get("crop_only", False))
+        crop_only = config.get("crop_only", False)
+        rank_options = protocol.get("rank_options", False)  # a user's protocol, or a saved run's, may lack the key
+        return cls(style, decoding, protocol["caption"], protocol["suffix"], limits, crop_only, rank_options)
+
+    def check(self, method: Method) -> None:
+        """Raise InputError if the method makes no sense under this protocol."""
+        method.check_protocol(self.style, self.decoding)
+        chooses_tokens = isinstance(method, Search) or (isinstance(method, Steering) and rescores(method))
+        if self.rank_options and chooses_tokens:
+            name = type(method).__name__
+            raise InputError(f"{name} changes how tokens are chosen, but under protocol.rank_options none are chosen")
 
     def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
         question = question or self.caption
+        if options and self.rank_options:
+            return Wording(question, question, self.max_new_tokens[task], options)
         lines = [f"({letter}) {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
         return Wording("\n".join([question, *lines]) + self.suffix[task], question, self.max_new_tokens[task])
 
     def question(self, image: Image, wording: Wording, seed: int, steer: Steering | None) -> Question:
-        return Question(image, *wording, self.style, self.decoding, seed, steer, crop_only=self.crop_only)
+        return Question(
+            image,
+            wording.text,
+            wording.question,
+            wording.max_new_tokens,
+            self.style,
+            self.decoding,
+            seed,
+            steer,
+            wording.ranked_options,
+            self.crop_only,
+        )
 
 
 def _decoding(config: dict[str, Any], repetition_penalty: float) -> Decoding:

@@ -25,6 +25,8 @@ from foveate.records import Window
 
 MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
 
+History = Sequence[tuple[str, str]]  # earlier turns of a chat: the user's text and the reply
+
 
 class Model:
     """A transformers model and its processor, as the engine needs them."""
@@ -134,9 +136,9 @@ class Model:
         square.paste(image.reduce(shrink), (-x // shrink, -y // shrink))
         return square, place
 
-    def prompt(self, views: Sequence[View], text: str, style: Style) -> Prompt:
+    def prompt(self, views: Sequence[View], text: str, style: Style, history: History = ()) -> Prompt:
         placeholders = [self.placeholder(view) for view in views]
-        ids = np.array(self.tokenizer.encode(lambda words: self._render(placeholders, words, style), text))
+        ids = np.array(self.tokenizer.encode(lambda words: self._render(placeholders, words, style, history), text))
         run_lengths: list[int] = []  # for each image token in `ids`
         for view, placeholder in zip(views, placeholders, strict=True):
             runs = placeholder.count(self.processor.image_token)
@@ -155,8 +157,9 @@ class Model:
         ids = prompt.ids[prompt.ids != self.image_id]
         return Prompt(ids, self.positions(ids, ()))
 
-    def _render(self, placeholders: Sequence[str], text: str, style: Style) -> str:
-        rendered, *after_images = self._fill_template(len(placeholders), text, style).split(self.processor.image_token)
+    def _render(self, placeholders: Sequence[str], text: str, style: Style, history: History) -> str:
+        filled = self._fill_template(len(placeholders), text, style, history)
+        rendered, *after_images = filled.split(self.processor.image_token)
         if len(after_images) != len(placeholders):
             counts = f"{len(after_images)} image tokens for {len(placeholders)} images"
             raise InputError(f"the template or system prompt gives {counts}")
@@ -164,14 +167,24 @@ class Model:
             rendered += placeholder + after
         return self.frame(rendered)
 
-    def _fill_template(self, images: int, text: str, style: Style) -> str:
+    def _fill_template(self, images: int, text: str, style: Style, history: History) -> str:
         if style.template is not None:
+            if history:
+                raise InputError("a pass with a history needs the model's own chat template, not protocol.template")
             return style.template.replace("{images}", self.processor.image_token * images).replace("{text}", text)
-        turns = [{"role": "user", "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}]
-        if style.system is not None:
-            turns.insert(0, {"role": "system", "content": [{"type": "text", "text": style.system}]})
-        return self.processor.apply_chat_template(turns, add_generation_prompt=True, **self.template_variables)
+        turns = [] if style.system is None else [_turn("system", style.system)]
+        for asked, replied in history:
+            turns += [_turn("user", asked), _turn("assistant", replied)]
+        turns.append(_turn("user", text, images))
+        filled = self.processor.apply_chat_template(turns, add_generation_prompt=True, **self.template_variables)
+        if style.system is not None and style.system.strip() not in filled:
+            raise InputError("this model's chat template leaves out system messages")
+        return filled
 
     def running(self) -> AbstractContextManager[None]:
         """Put the network under the engine's control, and leave it as it was found."""
         return self.language.running()
+
+
+def _turn(role: str, text: str, images: int = 0) -> dict[str, Any]:
+    return {"role": role, "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}

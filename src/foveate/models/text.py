@@ -24,6 +24,18 @@ class PromptTokenizer:
         spelled = self._plain.encode(text, add_special_tokens=False).ids
         return self._encode_start(before) + spelled + self._tokenizer.encode(after, add_special_tokens=False)
 
+    def encode_reply(self, text: str, after: int) -> list[int]:
+        """The ids that a model would write for `text` after a prompt's last token. A space parts the two."""
+        prompt_ends_in_space = self._tokenizer.decode([after])[-1:].strip() == ""
+        if not prompt_ends_in_space and text[:1].strip():
+            text = " " + text
+        # Some tokenizers put a space before any text, so the reply is encoded after a stand-in for the prompt.
+        stand_in = "\n" if prompt_ends_in_space else ":"
+        start, whole = self._encode_text(stand_in), self._encode_text(stand_in + text)
+        if whole[: len(start)] != start:  # the two have merged, as line breaks do
+            return self._encode_text(text)
+        return whole[len(start) :]
+
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
 
@@ -31,6 +43,11 @@ class PromptTokenizer:
         bos = self._tokenizer.bos_token
         has_bos = bos is not None and text.startswith(bos)  # some templates write it themselves
         return self._tokenizer.encode(text, add_special_tokens=not has_bos, verbose=False)
+
+    def _encode_text(self, text: str) -> list[int]:
+        if self._control.search(text):
+            return self._plain.encode(text, add_special_tokens=False).ids
+        return self._tokenizer.encode(text, add_special_tokens=False)
 
     @cached_property
     def _plain(self) -> Tokenizer:

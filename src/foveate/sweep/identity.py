@@ -137,7 +137,7 @@ class Tracer:
 
 
 def sample_key(image_digest: str, wording: Wording, seed: int | str) -> str:
-    parts = [image_digest, wording.text, wording.question, wording.max_new_tokens, seed]
+    parts = [image_digest, wording.text, wording.question, wording.max_new_tokens, seed, *wording.ranked_options]
     return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
 
 

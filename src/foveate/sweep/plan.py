@@ -83,7 +83,7 @@ class Planner:
         samples_tokens = bool(cell.spec.protocol.decoding.temperature)
         cell.method, cell.steer = build_methods(cell.spec)
         for method in filter(None, (cell.method, cell.steer)):
-            method.check_protocol(cell.spec.protocol.style, cell.spec.protocol.decoding)
+            cell.spec.protocol.check(method)
         cell.seeded = samples_tokens or cell.method.seeded or bool(cell.steer and cell.steer.seeded)
 
     def _check_against_model(self, cell: Cell, download: bool) -> None:
@@ -147,7 +147,7 @@ class Planner:
         cell.samples = self._once((dataset, choice), lambda: select(everything, *choice))
         if not cell.error:
             protocol = spec.protocol
-            asking = (cell.seeded, protocol.caption, protocol.suffix, protocol.max_new_tokens)
+            asking = (cell.seeded, protocol.caption, protocol.suffix, protocol.max_new_tokens, protocol.rank_options)
             inputs = (dataset, choice, asking, download, shard)
             cell.items, cell.unreadable = self._once(inputs, lambda: self._name_samples(cell, download, shard))
 

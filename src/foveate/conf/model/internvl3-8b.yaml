@@ -16,3 +16,6 @@ iat: {layers: [4, 15], alpha: 0.8}
 adaiat: {layers: [4, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 12, base: 448}
 zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26]}
+deco: {exits: [18, 19, 20, 21, 22, 23, 24]}
+zoomeye: {size: 448, with_original: "${model.tiles}"}

@@ -16,3 +16,6 @@ iat: {layers: [5, 16], alpha: 0.8} # ours
 adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 13, base: 384} # ours
 zoom: {layers: [19, 28], word_layers: [9, 18]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28]} # ours
+deco: {exits: [19, 20, 21, 22, 23, 24, 25, 26]} # ours
+zoomeye: {size: 384, with_original: false} # ours

@@ -16,6 +16,9 @@ iat: {layers: [6, 21], alpha: 0.8} # ours
 adaiat: {layers: [6, 21], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 18, base: 336} # ours
 zoom: {layers: [25, 38], word_layers: [12, 24]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38]} # ours
+deco: {exits: [25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35]} # ours
+zoomeye: {size: 336, with_original: false}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

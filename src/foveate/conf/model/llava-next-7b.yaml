@@ -16,3 +16,6 @@ iat: {layers: [5, 17], alpha: 0.8}
 adaiat: {layers: [5, 17], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 14, base: 336}
 zoom: {layers: [20, 30], word_layers: [10, 19]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]}
+deco: {exits: [20, 21, 22, 23, 24, 25, 26, 27, 28]}
+zoomeye: {size: 336, with_original: "${model.tiles}"}

@@ -16,6 +16,10 @@ iat: {layers: [6, 19], alpha: 0.8} # ours
 adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"} # ours
 vicrop: {layer: 22, base: 224} # released
 zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled to this depth
+# DoLa skips exit 0 here: the output head is tied to the embeddings, so that exit would predict its own input.
+dola: {exits: [2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34]} # ours
+deco: {exits: [22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32]} # ours
+zoomeye: {size: 448, with_original: true} # ours
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

@@ -16,6 +16,9 @@ iat: {layers: [4, 15], alpha: 0.8} # ours
 adaiat: {layers: [5, 15], alpha: 9, beta: 0.25, stats: authors-qwen2.5-vl-7b} # released
 vicrop: {layer: 22, base: 224} # released
 zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26]} # ours
+deco: {exits: [18, 19, 20, 21, 22, 23, 24]} # ours
+zoomeye: {size: 448, with_original: true} # ours
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

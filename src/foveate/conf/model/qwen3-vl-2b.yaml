@@ -16,6 +16,10 @@ iat: {layers: [4, 15], alpha: 0.8}
 adaiat: {layers: [4, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 12, base: 256}
 zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to this depth
+# DoLa skips exit 0 here: the output head is tied to the embeddings, so that exit would predict its own input.
+dola: {exits: [2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26]}
+deco: {exits: [18, 19, 20, 21, 22, 23, 24]}
+zoomeye: {size: 512, with_original: true}
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
 authors:

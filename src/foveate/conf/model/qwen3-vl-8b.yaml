@@ -16,6 +16,9 @@ iat: {layers: [6, 19], alpha: 0.8}
 adaiat: {layers: [6, 19], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 16, base: 256}
 zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34]}
+deco: {exits: [22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32]}
+zoomeye: {size: 512, with_original: true}
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
 authors:

@@ -16,6 +16,9 @@ iat: {layers: [7, 15], alpha: 0.8}
 adaiat: {layers: [7, 15], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 15, base: 256}
 zoom: {layers: [20, 30], word_layers: [10, 19]} # ours: SmolVLM-256M's, scaled to this depth
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]}
+deco: {exits: [20, 21, 22, 23, 24, 25, 26, 27, 28]}
+zoomeye: {size: 512, with_original: true}
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.
 authors:

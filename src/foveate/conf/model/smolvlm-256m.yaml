@@ -16,3 +16,6 @@ iat: {layers: [5, 16], alpha: 0.3}
 adaiat: {layers: [5, 16], alpha: 6, beta: 0.5, stats: "${statistics}/${model.name}.json"}
 vicrop: {layer: 13, base: 336}
 zoom: {layers: [19, 28], word_layers: [9, 18]}
+dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28]}
+deco: {exits: [19, 20, 21, 22, 23, 24, 25, 26]}
+zoomeye: {size: 512, with_original: "${model.tiles}"}

@@ -7,6 +7,7 @@ max_pixels: null # Qwen only
 snap: false # Qwen only: first resize each side to a multiple of 28
 repetition_penalty: 1.0
 scorer: standard # standard, official or vicrop
+rank_options: false # true hides a question's options, and picks the one that is likeliest as the reply
 caption: Please describe the picture in detail.
 suffix:
   open: "\nAnswer the question using a single word or phrase."

@@ -1,0 +1,43 @@
+"""DoLa (Chuang et al., 2024): contrast the logits with the early exit that differs most from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from foveate import EarlyExitSteering, Prediction, check_flags, check_number
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Dola(EarlyExitSteering):
+    alpha: float = 1.0  # the weight of the early exit
+    beta: float = 0.1  # tokens less likely than this share of the likeliest are ruled out
+    normed: bool = True  # apply the model's final norm before its output head, as the last layer does
+    reverse_kl: bool = False  # KL(m‖p) + KL(m‖q), as released, instead of the Jensen-Shannon divergence
+
+    def rescore_from(self, prediction: Prediction) -> Tensor:
+        final = prediction.logits.log_softmax(-1)
+        early = prediction.exit_logits(self.normed).log_softmax(-1)  # [rows, exit, vocabulary]
+        furthest = self.divergence(final[:, None], early).argmax(-1)
+        premature = early.take_along_dim(furthest[:, None, None], dim=1)[:, 0]
+        return prediction.cut_off(final - self.alpha * premature, self.beta)
+
+    def divergence(self, log_p: Tensor, log_q: Tensor) -> Tensor:
+        """[rows, exit], up to a positive factor and a constant."""
+        from torch.nn.functional import softplus  # not needed to plan a run
+
+        if self.reverse_kl:
+            log_sum = log_p.logaddexp(log_q)
+            return (log_sum.exp() * (2 * log_sum - log_p - log_q)).sum(-1)
+        # Many exits lie within rounding of the divergence's limit, ln 2. So this is what each lacks of that limit.
+        gap = log_p - log_q
+        return -(log_p.exp() * softplus(-gap) + log_q.exp() * softplus(gap)).sum(-1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("alpha", self.alpha)
+        check_number("beta", self.beta, 0, 1)
+        check_flags(self, "normed", "reverse_kl")
