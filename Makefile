@@ -1,5 +1,7 @@
 # Every target builds .venv first. The reproduce targets take:
 #   MODELS=smolvlm-500m,...  LIMIT=8  DATA=DIR  WORKERS=N  DRY=1  ARGS="any=override"
+# For an NVIDIA driver older than 580, add TORCH=cu126 to any target.
+TORCH :=
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -46,7 +48,15 @@ bench: $(VENV)/has-hub
 bench-gpu:
 	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/bench_gpu.py $(ARGS)
 
-$(VENV)/has-%: pyproject.toml constraints.txt
+$(VENV)/torch-%:
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	rm -f $(VENV)/torch-*
+	$(BIN)/pip uninstall --quiet --yes torch torchvision
+	$(BIN)/pip install --quiet --index-url https://download.pytorch.org/whl/$* $$(grep '^torch' constraints.txt)
+	touch $@
+.PRECIOUS: $(VENV)/torch-%
+
+$(VENV)/has-%: pyproject.toml constraints.txt $(if $(TORCH),$(VENV)/torch-$(TORCH))
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

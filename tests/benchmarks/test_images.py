@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from benchmark_servers import encode
@@ -28,6 +29,38 @@ def load(tmp_path):
 )
 def test_every_mode_becomes_what_a_viewer_shows(load, image, kind, pixel):
     assert load(encode(image, kind)).getpixel((0, 0)) == pixel
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "white"),
+    [
+        (".tiff", np.float32, 1),
+        (".tiff", np.float32, 255),
+        (".tiff", np.int32, 255),
+        (".tiff", np.int32, 2**31 - 1),
+        (".png", np.uint16, 4095),
+        (".png", np.uint16, 65535),
+    ],
+)
+def test_deep_pixels_span_black_to_white(load, kind, dtype, white):
+    grey = np.array([[0, 0.4 * white if white != 255 else 102, white]]).astype(dtype)
+    files = [encode(Image.fromarray(grey), kind[1:])]
+    if dtype == np.uint16:
+        colour = np.dstack([grey] * 3)
+        files += [cv2.imencode(suffix, colour)[1].tobytes() for suffix in (".png", ".tiff")]
+    for data in files:
+        assert np.asarray(load(data)).tolist() == [[[0] * 3, [102] * 3, [255] * 3]]
+
+
+def test_twelve_bit_colour_keeps_its_channels(load):
+    orange_as_bgra = np.full((2, 2, 4), (0, 2048, 4095, 65535), np.uint16)
+    assert load(cv2.imencode(".png", orange_as_bgra)[1].tobytes()).getpixel((0, 0)) == (255, 128, 0)
+
+
+@pytest.mark.parametrize("values", [[-1000, 3000], [0.5, 7.25], [0, np.nan]])
+def test_pixels_without_a_scale_are_refused(load, values):
+    with pytest.raises(InputError, match=r"picture: its pixels run from .* save it with 8 bits"):
+        load(encode(Image.fromarray(np.array([values], np.float32)), "TIFF"))
 
 
 def test_a_photo_is_turned_upright(load):

@@ -8,16 +8,7 @@ import random_models
 from cli_runs import PRESETS, Output, foveate, stored, write_questions
 from harness import FAMILIES
 
-from foveate.models import loading
 from foveate.models.language import LanguageModel
-from foveate.sweep import generation
-
-
-@pytest.fixture
-def loads(monkeypatch):
-    calls = []
-    monkeypatch.setattr(generation, "load", lambda *arguments: calls.append(arguments) or loading.load(*arguments))
-    return calls
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -75,6 +66,10 @@ def test_a_sweep_applies_a_setting_where_it_exists_and_names_the_variants(toy_ru
         ("a.jsonl", "expected key=value"),
         ("-m --cfg job", "leave out -m"),
         ("protocol.max_new_tokens=5", "group of settings"),
+        ("protocol.max_pixels=50000", "no effect on llava-1.5-7b"),
+        ("protocol=carve +model.authors.carve_templte=x", "reads carve_template"),
+        ("model.tiles=true", "does not cut images into tiles"),
+        ("reuse=yes", "'exact' or 'any'"),
         ("limit=0", "limit=0"),
         ("dtype=int4", "dtype"),
         ("max_new_tokens=-1", "max_new_tokens"),

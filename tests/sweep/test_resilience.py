@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from cli_runs import Output, foveate, start, stored, write_questions
 
-from foveate.sweep import worker
+from foveate.sweep import cluster, worker
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_an_image_edited_during_the_run_is_not_stored_under_its_old_content(swee
 
     with monkeypatch.context() as patch:
         patch.setattr(worker, "load_model", edit_then_load)
-        assert foveate("run", *overrides) != 0
+        assert foveate("run", *overrides) == 1
     assert "0.png changed during the run" in Path("outputs/run/samples.jsonl").read_text()
     Path("0.png").write_bytes(original)
     assert foveate("run", *overrides) == 0
@@ -126,6 +127,55 @@ def test_submitit(sweep):
     assert len(list(Path("store").rglob("*.jsonl"))) == 2 * 2
 
 
+def job_processes(process):
+    return [
+        child for child in psutil.Process(process.pid).children(recursive=True) if "submitit" in str(child.cmdline())
+    ]
+
+
+def test_ctrl_c_cancels_a_launchers_jobs(toy_run):
+    write_questions(60)
+    process = start(
+        *("run", *toy_run, "hydra/launcher=submitit_local", "batch_size=1", "max_new_tokens=200"),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    deadline = time.monotonic() + 120
+    while len(job_processes(process)) < 2:  # submitit's controller, and the job
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    jobs = job_processes(process)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(timeout=30) == 130
+    _, alive = psutil.wait_procs(jobs, timeout=5)
+    running = [job for job in alive if job.status() != psutil.STATUS_ZOMBIE]
+    for job in running:
+        job.kill()
+    assert not running
+
+
+def test_a_launchers_timeout_ends_the_job(toy_run, monkeypatch):
+    """A launcher that runs its job in this process, with a signal handler like submitit's."""
+    submitted = []
+
+    def time_out(*_):
+        raise RuntimeError("timed out")
+
+    def launch(command, arguments, job):
+        submitted.extend(arguments)
+        folder = next(text for text in arguments if "jobs_folder" in text).split("'")[1]
+        job(SimpleNamespace(jobs_folder=folder, job=0))
+
+    monkeypatch.setattr(cluster, "run_hydra", launch)
+    monkeypatch.setattr(worker, "load_model", lambda *_: signal.raise_signal(signal.SIGUSR2))
+    before = signal.signal(signal.SIGUSR2, time_out)
+    try:
+        assert "a job failed (timed out)" in foveate("run", *toy_run, "hydra/launcher=submitit_slurm")
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert {"hydra.launcher.cpus_per_task=8", "hydra.launcher.mem_gb=64"} <= set(submitted)
+
+
 def test_two_runs_at_once_on_one_store(sweep):
     overrides = sweep(10)
     runs = [start("run", *overrides) for _ in range(2)]
@@ -138,4 +188,5 @@ def test_the_gpu_benchmark_runs_at_toy_size_without_hydra():
     absent = ("hydra", "omegaconf", "datasets", "nltk", "xxhash", "orjson", "pandas")
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import bench_gpu; bench_gpu.main()"
     done = subprocess.run([sys.executable, "-c", script, "--toy"], cwd=scripts, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert "In float32 the answers equal both baselines'" in done.stdout, done.stderr

@@ -1,6 +1,8 @@
 # @package _global_
 name: adaiat_ablations
-note: The authors' protocol and the released method, defects included (see docs/methods.md).
+note: >-
+  The authors' protocol, released method and dtype (float16 for LLaVA; float32 on a CPU). Departures from their code:
+  attention scores are edited in float32, and the grids are ours.
 grid: {model: llava-1.5-7b, dataset: chair, protocol: adaiat}
 cells:
   - {method: baseline}

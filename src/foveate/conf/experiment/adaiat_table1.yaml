@@ -1,6 +1,10 @@
 # @package _global_
 name: adaiat_table1
-note: The authors' protocol and the released method, defects included (see docs/methods.md).
+note: >-
+  The authors' protocol, released method and dtype (float16 for LLaVA; float32 on a CPU). Departures from their code:
+  attention scores are edited in float32. Qwen keeps its repetition penalty of 1.05, as in their code.
+  They released no sampling settings, no code for Janus-Pro, no working AdaIAT for Qwen and no statistics for
+  LLaVA-1.5-13B or Janus-Pro, so those are ours.
 grid:
   model: llava-1.5-7b,llava-1.5-13b,janus-pro-7b,qwen2.5-vl-7b
   dataset: chair

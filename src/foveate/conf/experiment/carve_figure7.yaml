@@ -1,6 +1,11 @@
 # @package _global_
 name: carve_figure7
-note: The authors' protocol and the released method, but with k as a maximum, since the released rule mostly ignores it.
+note: >-
+  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  k is a maximum, since the released rule mostly ignores it;
+  Qwen's repetition penalty of 1.05 is off, where they apply it to CARVE's final answer;
+  Qwen's map lies on its true token grid, which they can misjudge;
+  attention scores and their means are in float32; the subset and the grid are ours.
 grid: {model: "qwen2.5-vl-3b,qwen2.5-vl-7b", dataset: textvqa, protocol: carve, subset: 1000}
 cells:
   - {method: baseline}

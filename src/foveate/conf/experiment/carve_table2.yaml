@@ -1,6 +1,10 @@
 # @package _global_
 name: carve_table2
-note: The authors' protocol and the released method, defects included (see docs/methods.md).
+note: >-
+  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  Qwen's repetition penalty of 1.05 is off, where they apply it to CARVE's final answer;
+  Qwen's map lies on its true token grid, which they can misjudge;
+  attention scores and their means are in float32. A-OKVQA's direct answers and V*'s full questions are our reading of the paper.
 grid:
   model: qwen2.5-vl-3b,qwen2.5-vl-7b,llava-1.5-7b,llava-1.5-13b
   dataset: aokvqa,pope,vstar,textvqa

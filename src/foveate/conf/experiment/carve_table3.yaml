@@ -1,6 +1,9 @@
 # @package _global_
 name: carve_table3
-note: The authors' protocol and the released method, defects included (see docs/methods.md).
+note: >-
+  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  attention scores and their means are in float32; ViCrop's answers stop at 32 tokens, not 20;
+  the SAM, YOLO and CLIP crops were not checked against any released code.
 latency: 50
 grid:
   model: llava-1.5-7b

@@ -1,6 +1,10 @@
 # @package _global_
 name: carve_table4
-note: The authors' protocol and the released method, defects included (see docs/methods.md).
+note: >-
+  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  Qwen's repetition penalty of 1.05 is off, where they apply it to CARVE's final answer;
+  Qwen's map lies on its true token grid, which they can misjudge;
+  attention scores and their means are in float32; the subsets are our own seeded draws.
 grid: {model: qwen2.5-vl-3b, dataset: textvqa, protocol: carve, subset: 1000, seed: range(10)}
 cells:
   - method: baseline

@@ -1,0 +1,97 @@
+"""The store itself: damage, many cells, `foveate store`, and what release 0.1.0 wrote."""
+
+import json
+import resource
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+from cli_runs import Output, foveate, stored
+
+# Written by release 0.1.0 with RELEASE_COMMAND, on a toy LLaVA. `model` is a stand-in that cannot be loaded.
+RELEASE = Path(__file__).with_name("release_0_1")
+RELEASE_COMMAND = json.loads((RELEASE / "outputs/run/run.json").read_text())["command"]
+
+
+def test_lines_that_are_no_records_are_passed_over(toy_run):
+    assert foveate("run", *toy_run, "limit=2") == 0
+    (file,) = Path("store").rglob("*.jsonl")
+    damage = b'{}\n7\nnull\n[1]\n{"key": 1}\n{"key": "a"}\n\0\0\n'
+    file.write_bytes(damage + file.read_bytes() + b'{"key":"b","prediction":"to')
+    assert foveate("run", *toy_run) == 0
+    assert len([line for line in stored() if b"token_ids" in line]) == len(Output().samples) == 6
+
+
+def test_more_cells_than_file_handles(toy_run):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 20, limits[1]))
+    try:
+        status = foveate("run", "-m", *toy_run, "method=iat", "method.alpha=range(30)", "limit=1", "max_new_tokens=1")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (status, len(stored())) == (0, 30)
+
+
+def test_the_store_command_lists_and_removes(toy_run, capsys):
+    def listed(*options):
+        capsys.readouterr()
+        assert foveate("store", *options) == 0
+        return [line.split() for line in capsys.readouterr().out.splitlines()[1:-1]]
+
+    assert foveate("run", "-m", *toy_run, "method=baseline,pai", "method.alpha=0.25,2", "latency=1") == 0
+    assert sorted(row[1:4] for row in listed()) == [["llava-1.5-7b", name, "6"] for name in ("baseline", "pai", "pai")]
+    (strong,) = (row for row in listed("method=pai") if "alpha=2" in row)
+    assert {"torch", "transformers", "cpu", "dtype=float32", "layers=[1,2]"} <= set(strong)
+
+    assert "nothing was removed" in foveate("store", f"remove={strong[0]},0000zzzz")
+    assert "needs model= or method=" in foveate("store", "remove=listed")
+    assert len(listed(f"remove={strong[0]}")) == 1
+    assert len(listed("method=baseline", "remove=listed")) == 1
+    assert [("alpha=0.25" in row) for row in listed()] == [True]
+
+
+@pytest.fixture
+def release(here):
+    shutil.copytree(RELEASE, here, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    Path("outputs/run/report.html").touch()
+
+
+def values(output):
+    names = ("method", "variant", "split", "metric")
+    return {tuple(row[name] for name in names): (row["value"], row["n"]) for row in output.table}
+
+
+def same_as_the_release():
+    then = Output(RELEASE / "outputs/run")
+    assert Output().answers == then.answers
+    assert values(then).items() <= values(Output()).items()
+    return True
+
+
+def test_report_gives_the_releases_tables(release):
+    shutil.move("store", "moved")
+    assert "24 answers of this run cannot be found" in foveate("report")
+    shutil.move("moved", "store")
+    for _ in range(2):
+        assert foveate("report") == 0
+        assert same_as_the_release()
+    assert "CPU time" in Path("outputs/run/report.html").read_text()
+
+
+def test_reuse_any_accepts_the_releases_store(release, capsys):
+    arguments = [word.strip("'") for word in RELEASE_COMMAND.split()[1:]]
+    assert foveate(*arguments, "--dry-run") == 0
+    assert "generating 6 cells again: foveate 0.1.0 did not record" in capsys.readouterr().out
+    assert foveate(*arguments, "reuse=any") == 0
+    assert same_as_the_release()
+    assert "24 of these answers come from other code or versions" in Path("outputs/run/table.md").read_text()
+    assert not Path("store/v2").exists()
+    assert len(list(Path("outputs/run/earlier").glob("*/table.csv"))) == 1
+    assert foveate("report") == 0
+    assert same_as_the_release()
+
+
+def test_the_store_command_lists_the_releases_cells(release, capsys):
+    assert foveate("store") == 0
+    assert "6 cells with 24 answers" in capsys.readouterr().out
