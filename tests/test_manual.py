@@ -86,7 +86,9 @@ def test_a_wrapped_model_is_left_as_it_was_found(project):
     with counting(vlm.model) as counts:
         replies = vlm.ask(["photo.jpg", "photo.jpg"], ["Why?", "Why?"], Pai([2, 31], 0.5))
     assert replies[0].token_ids == vlm.ask("photo.jpg", "Why?", "pai").token_ids
-    assert (counts["images"], counts["forwards"]) == (1, 1 + len(replies[0].token_ids))
+    with counting(vlm.model) as alone:
+        vlm.ask("photo.jpg", "Why?", Pai([2, 31], 0.5))
+    assert counts == alone  # the repeated question cost nothing
     assert vlm.ask("photo.jpg", "Why?", "vicrop_grad_att", base=32).refined.size != (120, 90)
     assert set(vlm.evaluate("demo", [Pai([2, 31], 0.5), Pai([2, 31], 1)], "limit=1").variant) == {
         "alpha=0.5",

@@ -92,6 +92,16 @@ def test_comments_logs_and_unrelated_files_are_not(toy_run, user_method, loads):
     assert len(loads) == 1
 
 
+def test_a_setting_may_name_a_log_or_share_its_word_with_a_folder(toy_run, user_method, loads):
+    source = says(fields="log: str", answer="str(Path(self.log).write_text(question.text))")
+    Path("log.txt").touch()
+    assert answer(*toy_run, *user_method("says", source, settings="log: log.txt"))
+    for draft in ("first", "second"):
+        put_word("start/notes.txt", draft)
+        answer(*toy_run, "method=carve", "method.steps=start")
+    assert len(loads) == 2
+
+
 def test_a_file_saved_just_after_the_start_is_not_credited_with_the_old_answers(toy_run, user_method):
     saves_itself = "Path(__file__).write_text(Path(__file__).read_text().replace('o' + 'ld', 'new'))"
     method = user_method("says", says(imports=saves_itself, answer="'old'"))

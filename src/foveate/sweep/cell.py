@@ -76,14 +76,24 @@ class Cell:
     def latency_key(self) -> str:
         return digest(["latency", self.timed_on, *(item.key for item in self.items[: self.spec.latency])])
 
-    def find(self, store: Store, keys: Sequence[str] | None = None) -> list[Found | None]:
-        """Each item's record, from the cell's own keys unless others are given."""
+    def locate(self, store: Store, keys: Sequence[str] | None = None) -> list[str | None]:
+        """For each item, the first stored cell that has its record: among this cell's keys, unless others are given."""
+        places: list[str | None] = [None] * len(self.items)
+        for key in reversed(self.keys if keys is None else keys):
+            held, is_v1 = store.keys(key), store.is_v1(key)
+            for index, item in enumerate(self.items):
+                if (item.v1_key if is_v1 else item.key) in held:
+                    places[index] = key
+        return places
+
+    def find(self, store: Store) -> list[Found | None]:
+        """Each item's record."""
         found: list[Found | None] = [None] * len(self.items)
-        for key in self.keys if keys is None else keys:
+        for key in reversed(self.keys):
             records, is_v1 = store.read(key), store.is_v1(key)
             for index, item in enumerate(self.items):
                 record = records.get(item.v1_key if is_v1 else item.key)
-                if record and not found[index]:
+                if record:
                     found[index] = Found(record, key)
         return found
 
@@ -93,9 +103,8 @@ class Cell:
             if store.is_v1(key):
                 timed = self.items[: self.spec.latency]
                 wanted = digest(["latency", self.spec.config["device"], *(item.v1_key for item in timed)])
-            record = store.read(key).get(wanted)
-            if record:
-                return record
+            if wanted in store.keys(key):
+                return store.read(key)[wanted]
         return None
 
     @contextmanager
@@ -133,8 +142,8 @@ def missing_work(cells: Sequence[Cell], store: Store) -> Work:
     for cell in cells:
         if cell.error or not cell.key:
             continue
-        for item, found in zip(cell.items, cell.find(store), strict=True):
-            if found is None:
+        for item, place in zip(cell.items, cell.locate(store), strict=True):
+            if place is None:
                 todo.setdefault((cell.key, item.key), Todo(cell, item))
         if cell.spec.latency and cell.items and cell.find_latency(store) is None:
             to_time.append(cell)

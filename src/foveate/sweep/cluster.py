@@ -39,9 +39,13 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
 
 
+def own_shard() -> Shard:
+    return Shard(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+
 def work_as_rank(run: Run, planner: Planner) -> Failures | None:
     """Run this process's shard. The last to finish gets everyone's failures, and reports; the others get None."""
-    shard = Shard(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    shard = own_shard()
     rank = LocalRank(int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"]))
     folder = run.settings.output / ".shards"
     name = digest([run.configs, os.environ["TORCHELASTIC_RUN_ID"], shard.of])

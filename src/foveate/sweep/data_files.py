@@ -32,7 +32,7 @@ _written: set[str] = set()
 
 def named_by(text: str, folders: Iterable[Path]) -> list[Path]:
     """The existing files and folders that a text may mean, when read from any of these folders."""
-    if not text.strip():
+    if not any(character.isalnum() for character in text):  # "." and "/" are more often punctuation
         return []
     candidates = dict.fromkeys(folder / os.path.expanduser(text) for folder in folders)  # noqa: PTH111
     return [path for path in candidates if os.path.exists(path)]  # noqa: PTH110  (a prompt can be too long for a name)
@@ -58,6 +58,11 @@ def watch_reads(source: Path) -> None:
 
 def reads_of(sources: Iterable[Path]) -> set[Read]:
     return set().union(*(_reads.get(str(source), ()) for source in sources))
+
+
+def is_written(path: Path) -> bool:
+    """Whether the user's code has written to this file, or into this folder."""
+    return any(Path(written).is_relative_to(path.absolute()) for written in list(_written))
 
 
 def changed(reads: Iterable[Read]) -> dict[str, str]:
@@ -103,8 +108,11 @@ def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_input(path: Path) -> bool:
-    is_foreign = str(path).startswith(SYSTEM_FOLDERS) or is_installed(path)
-    return not (is_foreign or str(path) in _written or path.suffix == ".py" or path.is_dir())
+    """Code is hashed elsewhere. Hidden files hold the settings and caches of libraries."""
+    if str(path) in _written or path.suffix == ".py" or path.is_dir():
+        return False
+    is_hidden = any(part.startswith(".") and part != ".." for part in Path(os.path.relpath(path)).parts)
+    return not (is_hidden or is_installed(path) or str(path).startswith(SYSTEM_FOLDERS))
 
 
 def _calling_source(frame: FrameType | None) -> str | None:

@@ -49,7 +49,7 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
     if save:
         check_output(output)
     if cluster.under_torchrun() and not loaded:
-        check_device(run.settings.device)
+        _check_rank(run, planner)
         failures = cluster.work_as_rank(run, planner)
         if failures is None:
             yield None
@@ -133,6 +133,18 @@ def explain(sweep: Sweep) -> bool:
     if len(ids_by_reason) > MAX_REASONS:
         log.error("%d more failures are listed in samples.jsonl", len(ids_by_reason) - MAX_REASONS)
     return all(cell.complete for cell in sweep.cells)
+
+
+def _check_rank(run: Run, planner: Planner) -> None:
+    """Under torchrun each rank checks its own node, and a model that does not fit there ends the run."""
+    shard = cluster.own_shard()
+    surveyed = [cell for cell in planner.plan(run.cells, download=False, shard=shard) if not cell.error]
+    lines = _check_hardware(run, surveyed)
+    for cell in surveyed:
+        if cell.error:
+            raise InputError(cell.error)
+    if shard.number == 0:
+        print(*lines, sep="\n", file=sys.stderr)
 
 
 def _check_hardware(run: Run, cells: Sequence[Cell]) -> list[str]:

@@ -86,7 +86,9 @@ class Provenance:
         """Raise InputError if what has run may not be what the key describes. Imported code no longer changes."""
         imported = [source for source in self._not_yet_imported if source.is_loaded]
         edited = [source.path for source in imported if not source.is_unchanged()]
-        edited += [path for path, content in self.files.items() if data_files.content_digest(path) != content]
+        for path, content in self.files.items():
+            if not data_files.is_written(path) and data_files.content_digest(path) != content:
+                edited.append(path)
         if edited:
             raise InputError(f"{edited[0]} changed after the run started: run again")
         self._not_yet_imported = [source for source in self._not_yet_imported if source not in imported]
@@ -125,7 +127,7 @@ class Tracer:
             settings |= {group: component.target} | deciding
             defaults |= _prefixed(group, _defaults(built))
             roots |= _modules_of(component.target, type(built)) | _modules_named_in(component.arguments)
-            named |= _files_named_in(_prefixed(group, _defaults(built)) | deciding, type(built))
+            named |= _prefixed(group, _files_named_in(built, _arguments(component, built)))
 
         found, code, versions = self._code(frozenset(roots))
         if spec.method_object and not _is_as_imported(type(spec.method_object)):
@@ -221,8 +223,11 @@ def _arguments(component: Component, method: Method) -> Config:
 
 
 def _defaults(instance: Any) -> Config:
-    fields = dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()
-    return {each.name: each.default for each in fields if each.default is not dataclasses.MISSING}
+    return {each.name: each.default for each in _fields(instance) if each.default is not dataclasses.MISSING}
+
+
+def _fields(instance: Any) -> tuple[dataclasses.Field, ...]:
+    return dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()
 
 
 def _modules_of(target: str, cls: type) -> set[str]:
@@ -244,16 +249,18 @@ def _modules_named_in(arguments: Config) -> set[str]:
     return modules
 
 
-def _files_named_in(settings: Config, cls: type) -> dict[str, list[Path]]:
+def _files_named_in(method: Method, arguments: Config) -> dict[str, list[Path]]:
     """A relative path is looked for in the working folder, and beside a class of the user's."""
+    module = type(method).__module__
     folders = [Path()]
-    file = sources.find_file(cls.__module__)
-    if file and not cls.__module__.startswith("foveate."):
+    file = sources.find_file(module)
+    if file and not module.startswith("foveate."):
         folders.append(file.parent)
+    choices = {each.name for each in _fields(method) if "Literal[" in str(each.type)}  # gain=paper names no folder
     named = {}
-    for key, value in settings.items():
+    for key, value in method.identity(_defaults(method) | arguments).items():
         paths = [path for text in _texts(value) for path in data_files.named_by(text, folders)]
-        if paths:
+        if paths and key not in choices:
             named[key] = paths
     return named
 

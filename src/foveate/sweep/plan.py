@@ -100,19 +100,20 @@ class Planner:
             cell.downloads.append(model.path)
         if shape.model_type != model.type:
             raise InputError(f"model.path holds a {shape.model_type} model, but {model.name} is {model.type}")
+        shape_is_known = cell.checkpoint is not None or model.path == model.hub_id
         for method in filter(None, (cell.method, cell.steer)):
             if download:
                 self._once(("prepare", method.missing() or cell.label, type(method)), method.prepare)
             missing = method.missing()
             cell.downloads += missing
-            if not missing:
+            if shape_is_known and not missing:
                 method.check(shape)
 
     def _find_keys(self, cell: Cell) -> None:
         checkpoint = cell.checkpoint
         assert checkpoint is not None
         cell.provenance = self._once(
-            ("provenance", cell.request, cell.spec.dtype, id(cell.spec.method_object)),
+            ("provenance", cell.spec.config, id(cell.spec.method_object)),
             lambda: self._tracer.trace(cell.spec, checkpoint.revision, cell.method, cell.steer),
         )
         cell.key = cell.provenance.identity.key

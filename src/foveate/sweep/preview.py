@@ -17,6 +17,7 @@ from foveate.sweep.processes import local_workers
 from foveate.sweep.reuse import why_regenerated
 from foveate.sweep.saved import check_output
 from foveate.sweep.settings import Run
+from foveate.sweep.store import Store
 
 FEWEST_TIMED = 3  # stored samples from which a cell's time is projected
 
@@ -26,21 +27,20 @@ def preview(run: Run) -> bool:
     settings, planner = run.settings, Planner(run.settings)
     cells = planner.plan(run.cells, download=False)
     work = missing_work(cells, planner.store)
-    unfinished = [cell for cell in cells if cell in work.cells or (cell.downloads and not cell.error)]
+    unfinished = [*work.cells, *(cell for cell in cells if cell.downloads and not cell.error)]
     checked = preflight(settings, unfinished)
     for cell, reason in checked.too_large.items():
         cell.error = reason
-    seconds = {cell: [found.record.seconds or 0 for found in cell.find(planner.store) if found] for cell in cells}
 
     table = Table(*Label._fields, "stored", "state", box=None, pad_edge=False)
     for cell in cells:
-        stored = len(seconds[cell])
+        stored = sum(1 for place in cell.locate(planner.store) if place)
         table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", _state(cell, stored))))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table)
     dtypes = " and ".join(dict.fromkeys(spec.dtype for spec in run.cells))
     console.print(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'} in {dtypes} on {settings.device}")
-    for line in [*checked.lines, *why_regenerated(work, planner), *_projection(run, unfinished, seconds)]:
+    for line in [*checked.lines, *why_regenerated(work, planner), *_projection(run, cells, unfinished, planner.store)]:
         console.print(line)
     problems = dict.fromkeys(filter(None, [*map(_problem, cells), _run_problem(run, bool(unfinished))]))
     for problem in problems:
@@ -72,11 +72,15 @@ def _state(cell: Cell, stored: int) -> str:
     return "to run" if stored < len(cell.samples) else "done"
 
 
-def _projection(run: Run, unfinished: Sequence[Cell], seconds: dict[Cell, list[float]]) -> list[str]:
+def _projection(run: Run, cells: Sequence[Cell], unfinished: Sequence[Cell], store: Store) -> list[str]:
     """The time left, from each cell's stored samples or else from all those of its model."""
     by_model: dict[str, list[float]] = defaultdict(list)
-    for cell, times in seconds.items():
-        by_model[cell.label.model] += times
+    seconds = {}
+    unfinished_models = {cell.label.model for cell in unfinished}
+    for cell in cells:
+        if cell.label.model in unfinished_models:
+            seconds[cell] = [found.record.seconds or 0 for found in cell.find(store) if found]
+            by_model[cell.label.model] += seconds[cell]
     remaining, projected = 0.0, 0
     for cell in unfinished:
         times = seconds[cell] if len(seconds[cell]) >= FEWEST_TIMED else by_model[cell.label.model]

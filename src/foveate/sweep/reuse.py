@@ -27,7 +27,7 @@ def reuse_remark(cells: Sequence[Cell], store: Store) -> str:
     for cell in cells:
         if not cell.borrowed:
             continue
-        used = Counter(found.cell_key for found in cell.find(store) if found and found.cell_key != cell.key)
+        used = Counter(place for place in cell.locate(store) if place and place != cell.key)
         counts += used
         for stored in filter(None, map(store.describe, used)):
             differences |= dict.fromkeys(cell.provenance.identity.differences(stored.identity))
@@ -48,7 +48,7 @@ def _earlier_results(cell: Cell, planner: Planner) -> StoredCell | None:
         if stored.key not in cell.keys and (
             stored.request == request or cell.provenance.asks_the_same(stored.identity)
         ):
-            pairs = zip(cell.find(planner.store, [stored.key]), cell.find(planner.store), strict=True)
+            pairs = zip(cell.locate(planner.store, [stored.key]), cell.locate(planner.store), strict=True)
             if any(theirs and not ours for theirs, ours in pairs):
                 return stored
     return None

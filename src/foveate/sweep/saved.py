@@ -41,7 +41,7 @@ class SavedCell(BaseModel):
 
     @classmethod
     def of(cls, cell: Cell, store: Store) -> Self:
-        answers = sum(1 for found in cell.find(store) if found)
+        answers = sum(1 for place in cell.locate(store) if place)
         return cls(keys=cell.keys, error=cell.error, seeded=cell.seeded, timed_on=cell.timed_on, answers=answers)
 
 

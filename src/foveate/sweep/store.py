@@ -6,6 +6,7 @@ dies leaves at most a torn last line, which readers pass over.
 
 import json
 import os
+import sys
 import time
 import uuid
 from collections import defaultdict
@@ -49,6 +50,7 @@ class Store:
         self.folder = folder.expanduser()
         self._writer = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self._reads: dict[str, set[Read]] = defaultdict(set)  # those that this writer has noted
+        self._keys: dict[str, tuple[dict[str, int], set[str]]] = {}  # with the sizes of the files that held them
         self._synced: set[Path] = set()
         self._syncer = ThreadPoolExecutor(1)  # the device does not wait for the disk
         self._syncing: Future[None] | None = None
@@ -75,11 +77,18 @@ class Store:
     def read(self, cell: str) -> dict[str, Record]:
         """The records by sample key. Where two runs both made one, the earlier writer's stands."""
         records: dict[str, Record] = {}
-        for line in self._lines(cell, "*.jsonl"):
-            key = line.get("key")
-            if isinstance(key, str) and isinstance(line.get("prediction"), str) and key not in records:
-                records[key] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
+        for line in self._record_lines(cell):
+            if line["key"] not in records:
+                records[line["key"]] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
         return records
+
+    def keys(self, cell: str) -> set[str]:
+        """The sample keys that have a record. The files are read again only if they have grown."""
+        sizes = {path.name: path.stat().st_size for path in self._folder(cell).glob("*.jsonl")}
+        if cell not in self._keys or self._keys[cell][0] != sizes:
+            # Interned, since all cells on one dataset hold the same keys.
+            self._keys[cell] = sizes, {sys.intern(line["key"]) for line in self._record_lines(cell)}
+        return self._keys[cell][1]
 
     def files_read(self, cell: str) -> set[Read]:
         """The data files that the user's code read while it made this cell's records."""
@@ -123,6 +132,11 @@ class Store:
 
     def _folder(self, cell: str) -> Path:
         return self.folder / ("v1" if self.is_v1(cell) else FORMAT) / cell
+
+    def _record_lines(self, cell: str) -> Iterator[dict[str, Any]]:
+        for line in self._lines(cell, "*.jsonl"):
+            if isinstance(line.get("key"), str) and isinstance(line.get("prediction"), str):
+                yield line
 
     def _lines(self, cell: str, pattern: str) -> Iterator[dict[str, Any]]:
         for path in sorted(self._folder(cell).glob(pattern)):
