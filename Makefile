@@ -12,13 +12,17 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
 
-.PHONY: demo test lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations
+.PHONY: demo test test-compiled lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
 
 test: $(VENV)/has-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# The exactness and oracle tests once more, with compile=true on LLaVA.
+test-compiled: $(VENV)/has-dev
+	TEST_COMPILED=llava $(BIN)/pytest -q tests/engine/test_exactness.py tests/methods/test_*oracles.py -k 'not (qwen or janus or smolvlm)'
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check

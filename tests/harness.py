@@ -1,6 +1,7 @@
 """Helpers for the tests of models, engine and methods."""
 
 import functools
+import os
 from collections import Counter
 from contextlib import contextmanager
 
@@ -26,6 +27,8 @@ def question(image, text="What is there?", tokens=10, **settings):
 
 def outcomes(model, jobs, **engine):
     """Run (method, question) pairs together. Those on the same image object form a scene."""
+    if os.environ.get("TEST_COMPILED") == model.model_type:
+        engine.setdefault("compile", True)
     scenes = {}
     for index, (method, asked) in enumerate(jobs):
         scene = scenes.setdefault(id(asked.image), Scene(lambda image=asked.image: image, []))

@@ -1,4 +1,4 @@
-"""`compile=true`. The exactness and oracle tests run with it too, on LLaVA."""
+"""`compile=true`. `make test-compiled` runs the exactness and oracle tests with it too."""
 
 import numpy as np
 import torch

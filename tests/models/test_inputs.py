@@ -73,9 +73,10 @@ def test_a_thin_strip_is_not_enlarged_without_bound(monkeypatch):
     assert refined.width / refined.height == pytest.approx(450, rel=0.03)
 
 
-def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch):
+@pytest.mark.parametrize("family", ["qwen", "smolvlm"])
+def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch, family):
     monkeypatch.setattr(cpu, "MIN_WEIGHTS", 0)
-    model, jobs = adapt(*random_models.build("qwen")), [(Baseline(), question(picture(n))) for n in range(3)]
+    model, jobs = adapt(*random_models.build(family)), [(Baseline(), question(picture(n))) for n in range(3)]
     if not cpu.ENABLED:
         pytest.skip("needs oneDNN on x86")
 

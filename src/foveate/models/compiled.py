@@ -5,6 +5,7 @@ The CUDA graphs cover the stretches between one attention and the next. Attentio
 method's edit free to do anything.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -25,9 +26,15 @@ def _layer_forward(layer: nn.Module, hidden: Tensor, **options: Any) -> Tensor:
     return type(layer).forward(layer, hidden, **options)
 
 
+def _static_rope(rope: nn.Module, *arguments: Any, **options: Any) -> Any:
+    """Dynamic RoPE waits for the device to learn whether a position lies beyond the context. None ever does."""
+    return inspect.unwrap(type(rope).forward)(rope, *arguments, **options)
+
+
 class CompiledDecoder:
     def __init__(self, decoder: Any, run_decoder: RunDecoder) -> None:
         self._layers = list(decoder.layers)
+        self._dynamic_ropes = [module for module in decoder.children() if getattr(module, "rope_type", "") == "dynamic"]
         self._run_decoder = run_decoder
         self._compiled_forward = torch.compile(_layer_forward, fullgraph=True, dynamic=True)
         self._graphs = CudaGraphs(self._run_compiled)
@@ -42,7 +49,7 @@ class CompiledDecoder:
 
     def _run_compiled(self, embeddings: Tensor, position_ids: Tensor, attend: Attend) -> Tensor:
         limit = torch._dynamo.config.patch(recompile_limit=MAX_COMPILATIONS)
-        with limit, forward_replaced(self._layers, self._forward):
+        with limit, forward_replaced(self._layers, self._forward), forward_replaced(self._dynamic_ropes, _static_rope):
             return self._run_decoder(embeddings, position_ids, attend)
 
     def _forward(self, layer: nn.Module, hidden: Tensor, position_embeddings: tuple[Tensor, ...], **_: Any) -> Tensor:

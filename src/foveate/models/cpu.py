@@ -1,21 +1,25 @@
 """Speed on a CPU, chiefly by running float32 linear layers through oneDNN on x86.
 
 PyTorch sends them to MKL, which on some AMD processors runs at under half oneDNN's speed. Both compute in float32.
-These are the operators that `torch.compile` itself emits on CPU.
+These are the operators that `torch.compile` itself emits on CPU. They are private, so this is the only module that
+calls them, and where they are missing everything runs on PyTorch's own.
 """
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager
-from typing import TypeGuard
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from foveate.models.patching import forward_replaced
 
-ENABLED = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
+ENABLED = platform.machine() in ("x86_64", "AMD64") and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)
 MIN_WEIGHTS = 2**16  # below this, the call costs more than the product
+SIGLIP_MLPS = ("Idefics3VisionMLP", "SiglipMLP")  # fc2(activation(fc1(x)))
 MAX_ROWS_TO_PACK = 256  # oneDNN packs the weights in every call, which shows only beside a short product
 
 
@@ -33,22 +37,39 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 512 * 2**20)
 
 
-def fast_linear(network: nn.Module) -> AbstractContextManager[None]:
+@contextmanager
+def fast_linear(network: nn.Module) -> Iterator[None]:
     layers = [layer for layer in network.modules() if _suits(layer)]
-    room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
+    has_room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
     packed: dict[nn.Linear, Tensor] = {}  # for this block only: the owner may train the model before the next
 
     def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
         weight: Tensor = layer.weight
         if torch.is_grad_enabled() or torch.compiler.is_compiling():
             return nn.functional.linear(inputs, weight, layer.bias)
-        if room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
+        if has_room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
             if layer not in packed:
                 packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
             weight = packed[layer]
         return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, layer.bias, "none", [], "")
 
-    return forward_replaced(layers, forward)
+    mlps = [module for module in network.modules() if _is_gelu_mlp(module)]
+    with forward_replaced(layers, forward), forward_replaced(mlps, _fused_gelu_mlp):
+        yield
+
+
+def _is_gelu_mlp(module: Any) -> bool:
+    if type(module).__name__ not in SIGLIP_MLPS:
+        return False
+    return module.config.hidden_act == "gelu_pytorch_tanh" and _suits(module.fc1)
+
+
+def _fused_gelu_mlp(mlp: Any, hidden: Tensor) -> Tensor:
+    """GELU as part of the first product. On its own it takes a tenth of the vision tower's time."""
+    if torch.is_grad_enabled():
+        return type(mlp).forward(mlp, hidden)
+    activations = torch.ops.mkldnn._linear_pointwise.default(hidden, mlp.fc1.weight, mlp.fc1.bias, "gelu", [], "tanh")
+    return mlp.fc2(activations)
 
 
 def _suits(layer: nn.Module) -> TypeGuard[nn.Linear]:
