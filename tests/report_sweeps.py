@@ -7,13 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
+import foveate
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.benchmarks.scoring.captions import caption_metrics
 from foveate.config import Label
 from foveate.focus import Focus
 from foveate.images import ImageFile
 from foveate.records import Record
 from foveate.report.inputs import Scored, ScoredCell, Sweep
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    "50% & $x_1",
+    "[red]a|b[/red]",
+    r"\input{x} #~^ é 中",
+    "@SUM(A1)\x1b[2J",
+]
 
 
 class Quiz(Benchmark):
@@ -50,7 +62,10 @@ def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="
     samples = samples or questions(len(right))
     predictions = ["yes" if each else "no" for each in right]
     judgements = Quiz().judge(samples, predictions, "standard")
-    rows = [Scored(s, Record(p, [1, 2], 0.25), j) for s, p, j in zip(samples, predictions, judgements, strict=True)]
+    rows = [
+        Scored(s, Record(p, [1, 2], 0.25, solo_seconds=0.5), j)
+        for s, p, j in zip(samples, predictions, judgements, strict=True)
+    ]
     named = (settings or {}) | {key: config[key] for key in ("seed",) if key in config}
     variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in named.items())
     label = Label(model, method, variant, protocol, dataset)
@@ -65,7 +80,46 @@ def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="
         "device": "cuda",
         "changed": [],
     }
-    return ScoredCell(label, resolved | config, "/".join(label), Quiz(), len(rows), rows)
+    return ScoredCell(label, resolved | config, "/".join(label), Quiz(), len(rows), rows, device="cuda")
+
+
+class Captions(Quiz):
+    def metrics(self, totals):
+        return caption_metrics(totals)
+
+
+def captions(method, mentions, hallucinated, lengths=None, **options):
+    """A cell of captions, each with that many object mentions, that many of them hallucinated, and that many words."""
+    scored = cell(method, [True] * len(mentions), dataset="chair", **options)
+    scored.benchmark = Captions()
+    lengths = [50] * len(mentions) if lengths is None else lengths
+    for number, (named, false, length) in enumerate(zip(mentions, hallucinated, lengths, strict=True)):
+        counts = {
+            "captions": 1,
+            "hallucinated_captions": int(false > 0),
+            "mentions": named,
+            "hallucinated_mentions": false,
+            "correct_categories": named - false,
+            "mentioned_categories": named,
+            "true_categories": 12,
+            "length": length,
+            "distinct_1": 30 / length,
+        }
+        scored.rows[number] = scored.rows[number]._replace(judgement=Judgement(counts, float(false == 0)))
+    return scored
+
+
+def three_benchmarks(models=("llava-1.5-7b", "qwen2.5-vl-7b"), methods=("baseline", "vcd", "pai", "adaiat")):
+    """POPE, V* and CHAIR, on each of which every method does better than the one before."""
+    pope = questions(540, per_image=6, splits=("random", "popular", "adversarial"))
+    cells = []
+    for number, model in enumerate(models):
+        for rank, method in enumerate(methods):
+            right = np.random.default_rng(number).random(540) < 0.78 + 0.02 * rank
+            cells.append(cell(method, right, samples=pope, model=model, dataset="pope"))
+            cells.append(cell(method, first(80 + 20 * number + 4 * rank, 191), model=model, dataset="vstar"))
+            cells.append(captions(method, [7] * 100, first(50 - 7 * rank, 100), [50 + rank] * 100, model=model))
+    return cells
 
 
 def first(right, count):
@@ -78,8 +132,12 @@ def fail_last(scored, count, reason="cannot read image"):
     return scored
 
 
-def sweep(*cells, name="run", note=""):
-    return Sweep(name, "foveate run -m method=baseline,carve", list(cells), note, {"foveate": "0.1.0"})
+def sweep(*cells, name="run", note="", reference=None):
+    """With an experiment's name, it has that experiment's `paper` settings."""
+    experiment = Path(foveate.__file__).parent / f"conf/experiment/{name}.yaml"
+    paper = yaml.safe_load(experiment.read_text()).get("paper") if experiment.exists() else None
+    command = "foveate run -m method=baseline,carve"
+    return Sweep(name, command, list(cells), note, {"foveate": "0.1.0"}, reference=reference, paper=paper)
 
 
 def table1(models, datasets=("aokvqa", "pope", "vstar", "textvqa"), count=40, samples=None):

@@ -15,7 +15,16 @@ from foveate.files import replacing
 
 LEDGER = ".foveate-files"
 # A run refuses to start if a file of the user's has one of these names.
-REPORT_FILES = ("table.csv", "table.md", "table.tex", "comparisons.csv", "paper.csv", "samples.jsonl", "report.html")
+REPORT_FILES = (
+    "table.csv",
+    "table.md",
+    "table.tex",
+    "details.tex",
+    "comparisons.csv",
+    "paper.csv",
+    "samples.jsonl",
+    "report.html",
+)
 REPORT_FOLDERS = ("pictures", "plots")  # these move along when a later run sets a report aside
 
 

@@ -1,12 +1,10 @@
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
-from report_sweeps import blob, cell, fail_last, first, program, questions, sweep
+from playwright.sync_api import expect, sync_playwright
+from report_sweeps import blob, cell, fail_last, first, program, questions, sweep, table1, three_benchmarks
 
 from foveate.benchmarks.base import Judgement, Mention
 from foveate.report import viewer
-from foveate.report.plots import make_plots
-from foveate.report.results import summarise
 from foveate.report.write import write_report
 
 
@@ -19,10 +17,10 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a sweep's page, which must raise no error and ask for nothing but itself."""
-    page, faults = browser.new_page(offline=True), []
+    page, faults = browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"]), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
+    page.on("request", lambda request: request.url.startswith(tmp_path.as_uri()) or faults.append(request.url))
 
     def opened(*cells, **options):
         write_report(sweep(*cells, **options), tmp_path)
@@ -35,7 +33,7 @@ def show(browser, tmp_path):
 
 
 def ids(page):
-    return page.locator("article > p:first-child").evaluate_all("all => all.map(p => p.firstChild.textContent)")
+    return page.locator("article .id").all_inner_texts()
 
 
 def grid():
@@ -64,6 +62,12 @@ def test_filters_search_and_pictures(show, tmp_path):
         assert ids(page) == [expected]
     assert "cannot read image" in page.inner_text("article")
     page.get_by_role("button", name="all 6").click()
+    page.locator("article img").first.click()
+    assert (
+        page.locator("dialog img").bounding_box()["width"]
+        > 2 * page.locator("article img").first.bounding_box()["width"]
+    )
+    page.keyboard.press("Escape")
     page.fill("#search", "is it 2")
     assert ids(page) == ["2"]
     page.select_option("#view", label="baseline")
@@ -79,9 +83,9 @@ def test_text_stays_text_and_hallucinations_are_marked(show):
     named.rows[0] = named.rows[0]._replace(judgement=Judgement({"n": 1, "right": 0}, 0, mentions=mentions))
     named.rows[0].record.prediction = named.config["template"] = text
     page = show(named, cell("baseline", [True]), note=text)
-    assert page.locator(".answers p").last.inner_text() == page.inner_text(".banner") == text
+    assert page.locator(".answers p").last.inner_text() == page.locator(".main .note").last.inner_text() == text
     assert (page.inner_text("article .hallucinated"), page.inner_text("article .real")) == ("dog", "cat")
-    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+    assert (page.locator("script").count(), page.locator("img:not(.plots img)").count()) == (2, 0)
 
 
 def test_a_large_run_is_capped_and_says_so(show, monkeypatch, tmp_path):
@@ -105,29 +109,104 @@ def test_the_page_fits_its_window(show, width):
     page = show(*grid(), name="carve_figure7")
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    kinds = page.locator(".plots figure").evaluate_all("figures => figures.map(figure => figure.className)")
-    assert kinds == ["forest", "scatter", "curves", "curves", "heat"]
+    assert page.locator(".plots img").count() == 5
     assert all(part in page.inner_text("main") for part in ("foveate run -m", "0.1.0", "hub/toy"))
 
 
-def test_points_that_hide_each_other_can_be_read_in_the_legend(show):
-    page = show(cell("baseline", first(6, 12)), cell("pai", first(6, 12)))
-    entries = page.locator(".scatter .legend li").all_inner_texts()
-    assert ["baseline Accuracy 50.0" in entries[0], "pai Accuracy 50.0" in entries[1]] == [True, True]
+def test_row_names_stay_in_view_on_a_phone_and_abbreviations_are_spelled_out(show):
+    page = show(*three_benchmarks(["toy"], ["baseline"]))
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.locator(".main .scroll").evaluate("table => (table.scrollLeft = 999, table.scrollLeft)") > 100
+    assert page.locator(".main tbody .name").bounding_box()["x"] >= 0
+    assert all(f"{title}: " in page.inner_text(".main") for title in ("CS", "CI", "D1"))
 
 
-def test_plots_hold_the_results():
-    gains, _, over_p, _, heat = make_plots(summarise(sweep(*grid())))
-    assert [round(point.x.value * 0.12) for point in gains.series[""]] == [1, 2, -3, -2]
-    assert [(point.name, point.y.value) for point in over_p.series["k=1"]] == [("p=0.2", 25), ("p=0.6", 700 / 12)]
-    assert over_p.baseline == 50
-    assert {p: [entry[0] for entry in row] for p, row in heat.rows.items()} == {
-        "0.2": ["25.0", "33.3"],
-        "0.6": ["58.3", "66.7"],
-    }
+def saying(method, words):
+    """A cell whose nth answer names the method and hallucinates the nth word."""
+    scored = cell(method, [False] * len(words))
+    for number, word in enumerate(words):
+        scored.rows[number].record.prediction = f"{word} says {method}"
+        judgement = Judgement({"n": 1, "right": 0}, 0, mentions=(Mention(word, word, 0, len(word), True),))
+        scored.rows[number] = scored.rows[number]._replace(judgement=judgement)
+    return scored
 
 
-def test_plots_leave_out_incomplete_cells():
-    cells = grid()
-    fail_last(cells[1], 1)
-    assert len(make_plots(summarise(sweep(*cells)))[0].series[""]) == 3
+def answers(page):
+    """Each method's name on the page, with the method whose answer stands under it."""
+    texts = page.locator(".answers > div").evaluate_all(
+        "boxes => boxes.map(box => [box.querySelector('b').textContent, box.querySelector('p').textContent])"
+    )
+    return {(name, text.split()[-1]) for name, text in texts if text}
+
+
+@pytest.mark.parametrize(("name", "failed"), [("run", 0), ("adaiat_table1", 3)])
+def test_the_viewer_survives_back_and_reload(show, tmp_path, name, failed):
+    cells = [saying(method, ["cat"] * 50) for method in ("baseline", "pai", "iat")]
+    if failed:
+        fail_last(cells[2], failed)
+    page = show(*cells, name=name)
+    page.select_option("#view", "iat against baseline")
+    page.get_by_role("button", name="wrong").click()
+    page.locator("#search").press_sequentially("says")
+    page.get_by_role("link", name="Settings").click()
+    (tmp_path / "elsewhere.html").write_text("<p>elsewhere")
+    page.goto((tmp_path / "elsewhere.html").as_uri())
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        page.click("#more")
+        assert (page.input_value("#view"), page.input_value("#search")) == ("iat against baseline", "says")
+        assert page.inner_text("[aria-pressed=true]") == f"wrong {50 - failed}"
+        assert (len(ids(page)), answers(page)) == (40, {("baseline", "baseline"), ("iat", "iat")})
+    for _ in range(3):  # the search, the filter and the comparison
+        page.go_back()
+    expect(page.locator("#view")).to_have_value("pai against baseline")
+    assert answers(page) == {("baseline", "baseline"), ("pai", "pai")}
+
+
+def test_a_word_and_an_id_are_matched_exactly(show):
+    page = show(saying("pai", ["car", "carrot", "car"] + ["dog"] * 10))
+    page.select_option("#word", label="car (2)")
+    page.reload()
+    assert ids(page) == ["0", "2"]
+    page.select_option("#word", "")
+    page.fill("#sample", "1")
+    assert ids(page) == ["1"]
+    page.fill("#sample", "")
+    page.get_by_role("link", name="12", exact=True).click()
+    page.reload()
+    assert (ids(page), page.input_value("#sample")) == (["12"], "12")
+
+
+def test_tables_are_copied_as_the_files_hold_them(show, tmp_path):
+    cells = table1(["toy"], ["quiz"])
+    fail_last(cells[1], 3)
+    page = show(*cells, name="carve_table1")
+
+    def copied(table, form):
+        page.locator(table).get_by_role("button", name=f"Copy {form}").click()
+        expect(page.locator(table).get_by_role("button", name=f"Copy {form}")).to_have_class("copied")
+        return page.evaluate("navigator.clipboard.readText()")
+
+    assert copied(".main", "LaTeX") == (tmp_path / "table.tex").read_text().partition("\n")[2].strip()
+    for table in (".main", ".paper"):
+        text = copied(table, "Markdown")
+        assert "37 of 40" in text and text in (tmp_path / "table.md").read_text()
+    assert "w/o CARVE" in copied(".paper", "LaTeX")
+
+
+def test_hallucinations_stay_marked_in_print(show):
+    page = show(saying("pai", ["cat"]))
+    page.emulate_media(media="print")
+    style = page.locator("article .hallucinated").evaluate(
+        "mark => [getComputedStyle(mark).color, getComputedStyle(mark).borderTopStyle]"
+    )
+    assert style == ["rgb(194, 47, 61)", "solid"]
+
+
+def test_the_page_shows_the_settings_and_versions_that_were_used(show):
+    scored = cell("pai", [True], settings={"alpha": 0.7})
+    scored.config["model"]["hgai"] = {"alpha": 0.5}
+    scored.versions, scored.hardware = {"torch": ["2.11.0", "2.12.0"]}, ["NVIDIA A100"]
+    text = show(scored).inner_text("#settings")
+    assert all(part in text for part in ("method.alpha\n0.7", "2.11.0, 2.12.0", "NVIDIA A100"))
+    assert "hgai" not in text

@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 from report_sweeps import blob, cell, questions, sweep
 
 from foveate.focus import bounding_box, magnify
-from foveate.report.pictures import draw_focus, panels
+from foveate.report.pictures import TARGET, draw_focus, panels
 from foveate.report.write import write_report
+
+pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 def gradient(size):
@@ -52,4 +54,13 @@ def test_pictures_are_saved_on_request_and_replace_earlier_ones(tmp_path):
     paths[2].write_text("not an image")
     for wanted, saved in ((3, 2), (1, 1), (0, 0)):
         write_report(sweep(cell("../carve", [True] * 3, samples=questions(3, images=paths), pictures=wanted)), tmp_path)
-        assert len(list((tmp_path / "pictures").iterdir())) == saved
+        assert len(list(tmp_path.glob("pictures/*.png"))) == saved
+
+
+def test_a_target_is_outlined_in_dashes_and_not_covered():
+    drawn = panels(Image.new("RGB", (2000, 1000)), None, None, (200, 100), target=[(1000, 500, 1400, 520)])["Image"]
+    outline = (np.asarray(drawn) == ImageColor.getrgb(TARGET)).all(axis=2)
+    ys, xs = outline.nonzero()
+    assert (xs.min(), ys.min(), xs.max(), ys.max()) == pytest.approx((97, 47, 142, 54), abs=1)
+    assert not outline[50:52, 100:140].any()
+    assert 0.4 < outline[47, 97:142].mean() < 0.8

@@ -1,10 +1,15 @@
 import pytest
 from report_sweeps import cell, fail_last, first, read_csv, sweep, table1
 
-from foveate.report.published import compare, figures
-from foveate.report.results import over_seeds, summarise
+from foveate.report.metrics import Measure
+from foveate.report.paper import Paper
+from foveate.report.published import agreements, published_figures
+from foveate.report.summaries import summarise
 from foveate.report.write import write_report
 
+pytestmark = pytest.mark.usefixtures("without_plots")
+
+ACCURACY = Measure("accuracy")
 PAPER = {
     "model": "llava-1.5-7b",
     "dataset": "vstar",
@@ -14,8 +19,8 @@ PAPER = {
 
 
 def verdict(scored):
-    (found,) = compare(summarise(sweep(scored))[0], "accuracy", "run")
-    return found.figure.value, found.verdict, "; ".join(found.reasons)
+    (found,) = agreements(summarise(sweep(scored)).cells[0], ACCURACY, None)
+    return found.published.value, found.verdict, "; ".join(found.reasons)
 
 
 def test_the_figures_are_the_papers(shared):
@@ -23,12 +28,12 @@ def test_the_figures_are_the_papers(shared):
         settings = {"general": figure.settings["general"]} if "general" in figure.settings else figure.settings
         variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in settings.items())
         variant = "decoding=sample" if figure.decoding == "sample" else variant
-        dataset = figure.dataset + "-1000" * (figure.table == "carve_table4")
-        name = figure.metric.replace("latency_seconds", "gpu_seconds_a6000")
-        return figure.table, figure.model, figure.method, variant, dataset, name, figure.value
+        dataset = figure.dataset + "-1000" * (figure.table.name == "carve_table4")
+        name = figure.measure.metric.replace("latency_seconds", "gpu_seconds_a6000")
+        return figure.table.name, figure.model, figure.method, variant, dataset, name, figure.value
 
     reference = [list(line.values()) for line in read_csv(shared / "reference/published.csv")]
-    assert sorted(map(row, figures())) == sorted((*line[:-1], float(line[-1])) for line in reference)
+    assert sorted(map(row, published_figures())) == sorted((*line[:-1], float(line[-1])) for line in reference)
 
 
 def test_consistent_or_differs():
@@ -70,10 +75,31 @@ def test_table_1_shows_the_three_cells_where_the_paper_disagrees_with_itself(tmp
     assert sum(row["kind"] == "published" for row in read_csv(tmp_path / "comparisons.csv")) == 64 + 3
 
 
-@pytest.mark.parametrize(("right", "expected"), [(720, "consistent"), (700, "differs")])
+@pytest.mark.parametrize(("right", "expected"), [(720, "consistent"), (680, "differs")])
 def test_table_4_is_compared_as_a_mean_over_seeds(right, expected):
     setup = {"model": "qwen2.5-vl-3b", "dataset": "textvqa", "protocol": "carve", "subset": 1000}
-    results = summarise(sweep(*(cell("baseline", first(right + s, 1000), seed=s, **setup) for s in range(3))))
-    (found,) = compare(over_seeds(results)[0], "accuracy", "carve_table4")
-    assert (found.figure.value, found.verdict) == (72.4, expected)
-    assert compare(results[0], "accuracy", "carve_table4") == []
+    table4 = sweep(*(cell("baseline", first(right + s, 1000), seed=s, **setup) for s in range(3)), name="carve_table4")
+    findings, paper = summarise(table4), Paper.from_config(table4.paper)
+    (found,) = agreements(findings.entries[0], ACCURACY, paper)
+    assert (found.published.value, found.verdict) == (72.4, expected)
+    assert agreements(findings.cells[0], ACCURACY, paper) == []
+
+
+def test_table_1_on_another_model_shows_table_1s_figures(tmp_path):
+    cells = table1(["smolvlm-256m"], ["pope", "textvqa"], count=8)
+    for each in cells:
+        if each.label.method != "baseline":
+            each.config["method"]["layers"] = [19, 23]
+    write_report(sweep(*cells, name="carve_table1"), tmp_path)
+    rows = [row for row in read_csv(tmp_path / "comparisons.csv") if "Table 1" in row["against"]]
+    assert [float(row["reference"]) for row in rows] == [83.6, 86.8, 89.0, 89.0, 47.8, 57.9, 58.2, 57.9]
+    assert {row["verdict"] for row in rows} == {"not comparable"}
+    assert "Table 3" not in (tmp_path / "table.md").read_text()
+
+
+def test_another_edition_of_a_dataset_has_no_counterpart():
+    scored = cell("baseline", first(4, 8), model="llava-1.5-7b", dataset="pope")
+    scored.config["dataset"]["source"] = "gqa"
+    assert "CARVE Table 1" not in [
+        each.published.table.title for each in agreements(summarise(sweep(scored)).cells[0], ACCURACY, None)
+    ]

@@ -1,5 +1,7 @@
 """The authors' released captions, scored together as `foveate score` does."""
 
+import re
+
 import pytest
 from report_sweeps import read_csv
 
@@ -14,10 +16,10 @@ from foveate.report.write import write_report
 EXPECTED = {
     ("greedy", "chair_s"): (-17.6, -22.0, -13.4, "better"),
     ("greedy", "chair_i"): (-5.0, -6.3, -3.9, "better"),
-    ("greedy", "f1"): (1.5, 0.3, 2.8, "better"),
+    ("greedy", "f1"): (1.5, 0.3, 2.8, "within noise"),  # the F1 gains have p-values of 0.01 to 0.02, before correction
     ("pai", "chair_s"): (-0.4, -4.8, 4.0, "within noise"),
     ("pai", "chair_i"): (0.5, -0.8, 1.7, "within noise"),
-    ("pai", "f1"): (1.7, 0.4, 3.1, "better"),
+    ("pai", "f1"): (1.7, 0.4, 3.1, "within noise"),
 }
 
 
@@ -36,7 +38,7 @@ def released(shared):
     return Sweep("score", "foveate score", cells)
 
 
-def test_adaiat_beats_greedy_and_differs_from_pai_only_in_f1(shared, tmp_path, capsys, monkeypatch):
+def test_adaiat_beats_greedy_and_ties_with_pai(shared, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("nltk.data.path", [str(shared / "nltk_data")])
     write_report(released(shared), tmp_path)
     rows = read_csv(tmp_path / "comparisons.csv")
@@ -47,9 +49,8 @@ def test_adaiat_beats_greedy_and_differs_from_pai_only_in_f1(shared, tmp_path, c
         assert (float(row["low"]), float(row["high"])) == pytest.approx((low, high), abs=0.05 * (high - low))
     assert [row["verdict"] for row in rows if row["kind"] == "published"] == ["consistent"] * 12
 
-    printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
-    assert "31.4 / 8.3 / 79.4 / 0.60 for adaiat" in printed
-    assert "CS against Distinct-1" in page
-    for text in (printed, (tmp_path / "table.md").read_text(), page):
-        assert "-17.6" in text and text.split(": minus pai")[1].split("Paired")[0].count("within noise") == 2
+    assert 0.005 < float(ours["pai", "f1"]["p_value"]) < 0.02
+
+    assert re.search(r"AdaIAT +31.4\* +8.3\* +79.4\*? +0.60", capsys.readouterr().out)
+    assert "CS against Distinct-1" in (tmp_path / "report.html").read_text()
     assert "gpu_seconds" not in (tmp_path / "table.csv").read_text()

@@ -1,15 +1,22 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from report_sweeps import cell, fail_last, first, questions, sweep
+from report_sweeps import captions, cell, fail_last, first, questions, sweep
 from scipy import stats
 
 from foveate.benchmarks.base import Judgement
-from foveate.report.results import over_seeds, summarise
-from foveate.report.statistics import Counts, paired_difference
+from foveate.errors import InputError
+from foveate.report.metrics import Measure
+from foveate.report.statistics import Counts, estimate, paired_difference
+from foveate.report.statistics.differences import compare, correct
+from foveate.report.summaries import summarise
+
+ACCURACY = Measure("accuracy")
 
 
 def accuracy(scored):
-    return Counts.of(scored).estimates()["accuracy"]
+    return estimate([Counts.of(scored)])["accuracy"]
 
 
 @pytest.mark.parametrize("images", [15, 60])
@@ -24,7 +31,7 @@ def test_intervals_cover_95_percent_of_clustered_data(images):
             Counts.of(cell("a", right, samples=samples)),
             Counts.of(cell("b", right | helped, samples=samples)),
         )
-        level, gain = before.estimates()["accuracy"], after.minus(before)["accuracy"].estimate
+        level, gain = estimate([before])["accuracy"], compare([(after, before)])["accuracy"].estimate
         ignoring_images = 196 * right.std() / len(right) ** 0.5
         covered += level.low <= 60 <= level.high, gain.low <= 16 <= gain.high, abs(level.value - 60) <= ignoring_images
     assert covered[:2] / trials == pytest.approx([0.95, 0.95], abs=0.03)
@@ -52,7 +59,8 @@ def test_perfect_scores_and_very_few_images_have_the_exact_binomial_interval(rig
 
 def test_one_image_gives_no_interval_for_a_difference():
     cells = [cell("a", [True, right], samples=questions(2, per_image=2)) for right in (True, False)]
-    assert paired_difference(*cells) == {"accuracy": ((50, None, None, 2), 50, "too few to tell")}
+    found = paired_difference(*cells)["accuracy"]
+    assert (found.estimate, found.reference, found.verdict) == ((50, None, None, 2), 50, "too few to tell")
 
 
 @pytest.mark.parametrize(
@@ -82,15 +90,91 @@ def test_unscored_rows_and_missing_counts():
 )
 def test_a_baseline_under_other_conditions_is_not_used(other):
     cells = cell("baseline", first(1, 4), **other), cell("carve", first(2, 4)), cell("carve", first(2, 4), **other)
-    baseline, alone, paired = summarise(sweep(*cells))
-    assert (alone.baseline, paired.baseline) == (None, baseline)
+    baseline, alone, paired = summarise(sweep(*cells)).cells
+    assert (alone.reference, paired.reference) == (None, baseline)
+
+
+def test_copies_of_an_image_count_as_one():
+    copied = cell("a", first(60, 100))
+    copied.rows = [row._replace(image_digest=str(number // 10)) for number, row in enumerate(copied.rows)]
+    assert accuracy(copied) == accuracy(cell("a", first(60, 100), samples=questions(100, per_image=10)))
+    assert accuracy(copied).low < 35
+
+
+def test_the_samples_of_a_bundle_count_as_one():
+    bundled = [replace(sample, bundle=str(number // 4)) for number, sample in enumerate(questions(40))]
+    by_image = cell("a", first(24, 40), samples=questions(40, per_image=4))
+    assert accuracy(cell("a", first(24, 40), samples=bundled)) == accuracy(by_image)
+
+
+@pytest.mark.parametrize(("fixed", "broken"), [(5, 0), (6, 0), (9, 3), (30, 18), (2, 12), (0, 0)])
+def test_p_values_are_those_of_the_exact_sign_test(fixed, broken):
+    ours = cell("a", [True] * fixed + [False] * broken + [True] * 50)
+    theirs = cell("b", [False] * fixed + [True] * broken + [True] * 50)
+    exact = stats.binomtest(fixed, fixed + broken).pvalue if fixed + broken else 1
+    assert paired_difference(ours, theirs)["accuracy"].p_value == pytest.approx(exact, abs=0.03 * exact**0.5)
+
+
+def test_a_large_gain_keeps_its_verdict_in_a_table_of_any_size():
+    found = paired_difference(cell("a", first(90, 100)), cell("b", first(40, 100)))["accuracy"]
+    assert stats.binomtest(50, 50).pvalue <= found.p_value < 1e-9
+
+
+def test_holms_correction():
+    (template,) = paired_difference(cell("a", first(9, 9)), cell("b", first(0, 9))).values()
+    family = [replace(template, p_value=p_value) for p_value in (0.01, 0.04, 0.03, 0.005, 0.6)]
+    correct(family)
+    assert [each.p_holm for each in family] == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
+    assert [each.significant for each in family] == [True, False, False, True, False]
+
+
+def test_a_harmless_extra_word_does_not_change_another_metrics_verdict():
+    theirs = captions("b", [4] * 30, first(5, 30))
+    plain, wordier = (paired_difference(captions("a", [4] * 30, [0] * 30, [n] * 30), theirs) for n in (50, 51))
+    assert plain["chair_s"].verdict == wordier["chair_s"].verdict == "too few to tell"
+    assert wordier["length"].verdict == "higher"
 
 
 def test_means_over_seeds():
     rights = {"baseline": [10, 12, 14], "carve": [13, 14, 18]}
     cells = [cell(name, first(n, 20), seed=seed, subset=20) for name in rights for seed, n in enumerate(rights[name])]
-    baseline, carve = over_seeds(summarise(sweep(*cells)))
+    baseline, carve = summarise(sweep(*cells)).entries
     assert (baseline.estimates["accuracy"].value, baseline.estimates["accuracy_std"].value) == (60, 10)
-    expected = stats.ttest_rel([65, 70, 90], [50, 60, 70]).confidence_interval()
-    assert carve.gains["accuracy"].estimate[:3] == pytest.approx((15, *expected))
-    assert carve.estimates["relative_gain"].value == 25
+    assert (carve.gains[ACCURACY].estimate.value, carve.gains[ACCURACY].relative_gain) == (15, 25)
+
+
+def test_fixing_the_same_few_images_under_every_seed_is_no_evidence():
+    cells = [cell("baseline", first(20, 40), seed=seed) for seed in range(5)]
+    cells += [cell("carve", first(20 + fixed, 40), seed=seed) for seed, fixed in enumerate((1, 2, 1, 2, 1))]
+    gain = summarise(sweep(*cells)).entries[1].gains[ACCURACY]
+    assert (gain.estimate.value, gain.estimate.low, gain.verdict) == (3.5, 0, "within noise")
+
+
+def test_seeds_that_change_nothing_leave_the_interval_and_p_value_as_they_are():
+    rights = {"baseline": 20, "carve": 28}
+    one, five = (
+        summarise(sweep(*(cell(name, first(n, 40), seed=seed) for name, n in rights.items() for seed in range(seeds))))
+        for seeds in (1, 5)
+    )
+    single, mean = one.entries[1].gains[ACCURACY], five.entries[1].gains[ACCURACY]
+    assert (*mean.estimate, mean.p_value) == pytest.approx((*single.estimate, single.p_value))
+
+
+def three_methods():
+    return [cell(method, first(right, 60)) for method, right in (("baseline", 20), ("pai", 40), ("mine", 41))]
+
+
+def test_reference_chooses_what_is_compared_against():
+    baseline, pai, mine = summarise(sweep(*three_methods(), reference="pai")).cells
+    assert (baseline.reference, pai.reference, mine.reference) == (pai, None, pai)
+    assert (baseline.gains[ACCURACY].verdict, mine.gains[ACCURACY].verdict) == ("worse", "within noise")
+
+
+def test_a_reference_must_name_one_row():
+    with pytest.raises(InputError, match="reference=vcd is not among the methods: baseline, pai, mine"):
+        summarise(sweep(*three_methods(), reference="vcd"))
+    cells = [cell("pai", first(4, 9), settings={"alpha": alpha}) for alpha in (0.2, 0.5)]
+    with pytest.raises(InputError, match=r"'pai alpha=0\.2'"):
+        summarise(sweep(*cells, reference="pai"))
+    weak, strong = summarise(sweep(*cells, reference="pai alpha=0.5")).cells
+    assert weak.reference is strong

@@ -5,8 +5,10 @@ import os
 import struct
 import sys
 import threading
+import tomllib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from omegaconf import OmegaConf
@@ -15,8 +17,10 @@ from report_sweeps import cell, fail_last, first, questions, sweep
 
 import foveate
 from foveate.errors import InputError
-from foveate.report.wandb_log import check_logger
+from foveate.report.wandb_log import OLDEST_WANDB, check_logger
 from foveate.report.write import write_report
+
+pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 class Service(BaseHTTPRequestHandler):
@@ -155,7 +159,7 @@ def test_online_runs_and_their_dashboard_are_sent_once(tmp_path, service):
     assert {each["displayName"] for each in sent if each.get("groupName") == "mine"} == {"baseline", "carve"}
     (view,) = [each for each in sent if "spec" in each]
     assert (view["entityName"], view["projectName"]) == ("me", "foveate")
-    assert all(part in view["spec"] for part in ('"mine"', "difference/accuracy_low", "gpu_seconds", "samples"))
+    assert all(part in view["spec"] for part in ('"mine"', "difference/accuracy_low", "solo_seconds", "samples"))
     assert offline_runs(tmp_path) == []
     assert len(list(tmp_path.glob("wandb/run-*"))) == 2
 
@@ -167,3 +171,14 @@ def test_the_logger_is_checked_before_a_run(monkeypatch):
     check_logger({"name": "none"})
     with pytest.raises(InputError, match=r"\[wandb\]"):
         check_logger(logger())
+
+
+def test_the_extra_asks_for_a_wandb_that_has_our_settings():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"wandb>={OLDEST_WANDB}" in project["optional-dependencies"]["wandb"]
+
+
+def test_an_older_wandb_is_refused_before_a_run(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(__version__="0.25.0"))
+    with pytest.raises(InputError, match=r"wandb 0\.25\.0 is too old"):
+        check_logger(logger(mode="offline"))

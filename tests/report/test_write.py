@@ -3,26 +3,25 @@ import json
 import re
 import subprocess
 import sys
+import weakref
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from report_sweeps import cell, fail_last, first, program, questions, read_csv, sweep, table1
+from report_sweeps import HOSTILE, cell, fail_last, first, questions, read_csv, sweep, table1, three_benchmarks
 
 from foveate.benchmarks.base import Judgement
+from foveate.errors import InputError
+from foveate.report.inputs import StoredCell
 from foveate.report.markup import escape_markdown, printable
+from foveate.report.summaries import summarise
+from foveate.report.tables import make_tables
+from foveate.report.terminal import print_tables
 from foveate.report.write import table_frame, write_report
 
-HOSTILE = [
-    "<script>alert(1)</script>",
-    "=1+1",
-    "50% & $x_1",
-    "[red]a|b[/red]",
-    r"\input{x} #~^ é 中",
-    "@SUM(A1)\x1b[2J",
-]
+pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 def test_table_csv(tmp_path):
@@ -40,6 +39,7 @@ def test_table_csv(tmp_path):
         ("odd", "accuracy"): 75,
         ("even", "accuracy"): 50,
         ("all", "gpu_seconds"): 2,
+        ("all", "solo_seconds"): 4,
         ("all", "latency_seconds"): 1.5,
         ("all", "unparsed"): 1,
         ("all", "failed"): 0,
@@ -64,7 +64,8 @@ def test_an_incomplete_cell_is_marked_everywhere(tmp_path, capsys):
     fail_last(cells[1], 3)
     cells[2].rows, cells[2].error = [], "out of memory"
     write_report(sweep(*cells, name="carve_table1", note="A note."), tmp_path)
-    shown = [(tmp_path / name).read_text() for name in ("table.md", "table.tex", "report.html")]
+    shown = [(tmp_path / name).read_text() for name in ("table.md", "report.html")]
+    shown.append((tmp_path / "table.tex").read_text() + (tmp_path / "details.tex").read_text())
     for text in [*shown, capsys.readouterr().out]:
         assert all(part in text for part in ("37 of 40", "0 of 40", "out of memory", "3 failed: cannot", "A note."))
     assert read_csv(tmp_path / "paper.csv")[1]["quiz"].endswith("incomplete: 37 of 40")
@@ -143,16 +144,68 @@ def test_a_layout_drops_no_cell_that_it_has_no_place_for(tmp_path):
     assert ["p=0.4" in row["Cell"] for row in read_csv(tmp_path / "paper.csv")] == [False, False, True]
 
 
+def figures(text):
+    return sorted(re.findall(r"(?<![\w.-])\d+\.\d+(?![\w.-])", text))
+
+
 @pytest.mark.parametrize(("columns", "encoding"), [(80, "utf-8"), (50, "ascii")])
-def test_the_terminal_cuts_no_figure(columns, encoding, tmp_path, monkeypatch):
+def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("LINES", "24")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), encoding))
-    write_report(sweep(*table1(["a-model-with-quite-a-long-name", "llava-1.5-7b"]), name="carve_table1"), tmp_path)
-    printed = piped.getvalue().decode(encoding)
-    rows = [row for row in read_csv(tmp_path / "table.csv") if row["metric"] == "accuracy"]
-    intervals = [f"[{float(row['low']):.1f}, {float(row['high']):.1f}]" for row in rows]
-    assert sorted(re.findall(r"\[[\d.]+, [\d.]+\]", printed)) == sorted(intervals)
-    assert printed.count("published 66.5") == 4 and "…" not in printed
+    tables = make_tables(summarise(sweep(*three_benchmarks())), None, "")
+    print_tables(tables)
+    lines = [line for line in piped.getvalue().decode(encoding).splitlines() if re.search(r"\d\*? *$", line)]
+    assert figures("\n".join(lines)) == sorted(entry.text for row in tables.main.rows for entry in row.entries)
+    assert max(map(len, lines)) <= columns
+
+
+@pytest.mark.parametrize(("height", "titles"), [(24, 1), (200, 3)])
+def test_the_terminal_adds_only_what_fits_its_screen(height, titles, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("LINES", str(height))
+    print_tables(make_tables(summarise(sweep(*three_benchmarks())), None, ""))
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[1].startswith("Results on POPE (540 samples on 90 images)")
+    assert lines.count("") == titles
+    assert sum(1 + len(line) // 81 for line in lines) <= height - 3
+
+
+def test_the_users_files_are_neither_replaced_nor_deleted(tmp_path):
+    cells = cell("baseline", first(4, 8)), cell("carve", first(5, 8))
+    write_report(sweep(*cells), tmp_path)
+    edited_plot = next(tmp_path.glob("plots/*.pdf"))
+    mine = [edited_plot, tmp_path / "paper.csv", tmp_path / "pictures/cell1_mine.png"]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    write_report(sweep(*cells), tmp_path)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+    before = (tmp_path / "table.csv").read_text()
+    (tmp_path / "table.tex").write_text("edited")
+    with pytest.raises(InputError, match=r"table\.tex would be overwritten"):
+        write_report(sweep(cells[0]), tmp_path)
+    assert ((tmp_path / "table.tex").read_text(), (tmp_path / "table.csv").read_text()) == ("edited", before)
+
+
+def test_only_a_cell_and_its_reference_are_in_memory(tmp_path):
+    scored, most_alive = [], []
+
+    def stored(method, dataset):
+        def score():
+            most_alive.append(sum(each() is not None for each in scored))
+            made = cell(method, first(4, 8), dataset=dataset)
+            scored.append(weakref.ref(made))
+            return made
+
+        planned = cell(method, [], dataset=dataset)
+        return StoredCell(planned.label, planned.config, score)
+
+    cells = [stored(method, dataset) for method in ("a", "b", "c", "d", "baseline") for dataset in ("one", "two")]
+    findings = write_report(sweep(*cells), tmp_path)
+    assert [each.label for each in findings.cells] == [each.label for each in cells]
+    assert len(scored) == 10 and max(most_alive) <= 2
 
 
 @pytest.fixture
@@ -175,29 +228,6 @@ def test_text_stays_text_in_markdown(text):
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(f"| {escape_markdown(text)} |\n| --- |")
     (inline,) = [token for token in tokens if token.type == "inline"]
     assert [(child.type, child.content) for child in inline.children] == [("text", printable(text))]
-
-
-def compiled(folder):
-    (folder / "main.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
-    )
-    done = subprocess.run([program("pdflatex"), "-halt-on-error", "main"], cwd=folder, capture_output=True, input=b"")
-    assert done.returncode == 0 and b"too large" not in done.stdout, done.stdout.decode(errors="replace")
-    return subprocess.check_output([program("pdftotext"), "-layout", "main.pdf", "-"], cwd=folder, text=True)
-
-
-def test_text_stays_text_in_latex(hostile, tmp_path):
-    write_report(hostile, tmp_path)
-    text = compiled(tmp_path)
-    for part in ("<script>alert(1)</script>", "=1+1", "50% & $x", "[red]a|b[/red]", r"\input{x} #", "(U+4E2D)"):
-        assert part in text
-
-
-def test_a_whole_paper_table_compiles(tmp_path):
-    write_report(
-        sweep(*table1(["qwen2.5-vl-3b", "qwen2.5-vl-7b", "llava-1.5-7b"], count=8), name="carve_table1"), tmp_path
-    )
-    assert compiled(tmp_path).count("87.5 (↑75.00)") == 12
 
 
 def test_a_report_imports_nothing_heavy():

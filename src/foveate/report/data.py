@@ -12,70 +12,116 @@ import orjson
 from foveate.benchmarks.base import Sample
 from foveate.config import Label
 from foveate.report.inputs import ScoredCell
-from foveate.report.markup import one_line
-from foveate.report.published import compare
-from foveate.report.results import Result, over_seeds, tally
-from foveate.report.tables import Table
+from foveate.report.paper import Paper
+from foveate.report.published import agreements
+from foveate.report.summaries import Findings, Summary
+from foveate.report.tables.table import BLANK, Table
 
 TABLE_COLUMNS = (*Label._fields, "split", "metric", "value", "low", "high", "n")
 COMPARISON_COLUMNS = (
     *Label._fields,
     *("split", "metric", "kind", "against", "value", "reference", "difference", "low", "high"),
-    *("relative_gain", "n", "verdict", "reason"),
+    *("relative_gain", "n", "verdict", "reason", "p_value", "p_holm", "main_table"),
 )
-Row = Sequence[Any]
 
 
-def _split(name: str, mark: str) -> str:
-    """An incomplete cell's figures cover neither "all" nor a whole split, so no filter on those finds them."""
-    return f"{name} ({mark})" if mark else name
-
-
-def table_rows(results: list[Result]) -> Iterator[Row]:
-    for result in results:
-        parts = [("'all'" if name == "all" else name, estimates) for name, estimates in result.splits.items()]
-        for split, estimates in [("all", result.estimates | result.costs), *parts]:
+def table_rows(cells: list[Summary]) -> Iterator[Sequence[Any]]:
+    for cell in cells:
+        parts = [("all", cell.estimates | cell.costs)]
+        parts += [("'all'" if split == "all" else split, estimates) for split, estimates in cell.splits.items()]
+        for split, estimates in parts:
             for name, estimate in estimates.items():
-                yield *result.label, _split(split, result.mark), name, *estimate
-        cell = result.cell
-        missing = {"missing": cell.expected - len(cell.rows)} if result.mark else {}
-        for name, count in (tally(cell) | missing).items():
-            yield *result.label, "all", name, count, None, None, cell.expected
+                yield *cell.label, _marked(split, cell.incomplete), name, *estimate
+        progress = cell.progress
+        tally = progress.tally
+        if cell.incomplete:
+            tally["missing"] = progress.expected - progress.answered
+        for name, count in tally.items():
+            yield *cell.label, "all", name, count, None, None, progress.expected
 
 
-def comparison_rows(results: list[Result], experiment: str) -> Iterator[Row]:
-    means = [mean for mean in over_seeds(results) if len(mean.cells) > 1]
-    for result in results + means:
-        whole = "mean over seeds" if result in means else "all"
-        for other, differences in result.differences.items():
-            where = *result.label, _split(whole, result.mark or (other.mark and f"reference {other.mark}"))
-            for name, found in differences.items():
-                change, low, high, n = found.estimate
-                values = found.reference + change, found.reference, change, low, high, found.relative_gain, n
-                yield *where, name, "paired", other.label.method, *values, found.verdict, ""
-        for name, ours in (result.estimates | result.costs).items():
-            for figure, _, verdict, reasons in compare(result, name, experiment):
-                gaps = [None if end is None else end - figure.value for end in ours[:3]]
-                named = *result.label, _split(whole, result.mark), name, "published", f"{figure.source}, {figure.model}"
-                yield *named, ours.value, figure.value, *gaps, None, ours.n, verdict, "; ".join(reasons)
+def comparison_rows(findings: Findings, paper: Paper | None) -> Iterator[Sequence[Any]]:
+    in_main_table = {id(difference) for _, _, difference in findings.main_differences()}
+    for summary in [*findings.cells, *findings.means]:
+        for values in [*_paired(summary, in_main_table), *_published(summary, paper)]:
+            values |= summary.label._asdict()
+            yield [values.get(column) for column in COMPARISON_COLUMNS]
 
 
-def layout_rows(tables: list[Table]) -> Iterator[Row]:
+def _paired(summary: Summary, in_main_table: set[int]) -> Iterator[dict[str, Any]]:
+    for other, differences in summary.differences.items():
+        incomplete = summary.incomplete or (other.incomplete and f"reference {other.incomplete}")
+        for measure, difference in differences.items():
+            change = difference.estimate
+            yield {
+                "split": _marked(_split_name(summary, measure.split), incomplete),
+                "metric": measure.metric,
+                "kind": "paired",
+                "against": str(other.place.contender),
+                "value": difference.reference + change.value,
+                "reference": difference.reference,
+                "difference": change.value,
+                "low": change.low,
+                "high": change.high,
+                "relative_gain": difference.relative_gain,
+                "n": change.n,
+                "verdict": difference.verdict,
+                "p_value": f"{difference.p_value:.4g}",
+                "p_holm": f"{difference.p_holm:.4g}",
+                "main_table": id(difference) in in_main_table,
+            }
+
+
+def _published(summary: Summary, paper: Paper | None) -> Iterator[dict[str, Any]]:
+    for measure in summary.measures():
+        for published, ours, verdict, reasons in agreements(summary, measure, paper):
+            yield {
+                "split": _marked(_split_name(summary, measure.split), summary.incomplete),
+                "metric": measure.metric,
+                "kind": "published",
+                "against": f"{published.table.title}, {published.model}",
+                "value": ours.value,
+                "reference": published.value,
+                "difference": ours.value - published.value,
+                "low": None if ours.low is None else ours.low - published.value,
+                "high": None if ours.high is None else ours.high - published.value,
+                "n": ours.n,
+                "verdict": verdict,
+                "reason": "; ".join(reasons),
+            }
+
+
+def _split_name(summary: Summary, split: str) -> str:
+    if summary.averaged:
+        return f"{split}, mean over seeds" if split else "mean over seeds"
+    return split or "all"
+
+
+def _marked(split: str, incomplete: str) -> str:
+    """An incomplete cell's figures cover neither "all" nor a whole split, so no filter on those finds them."""
+    return f"{split} ({incomplete})" if incomplete else split
+
+
+def layout_rows(tables: list[Table]) -> Iterator[Sequence[Any]]:
     for table in tables:
-        yield table.keys + table.columns
-        yield from ([*keys, *map(one_line, entries)] for keys, entries in table.rows)
+        rows = [[*row.keys, *(entry.line for entry in row.entries)] for row in table.rows]
+        for texts in [[*table.keys, *(column.title for column in table.columns)], *rows]:
+            yield ["-" if text == BLANK.text else text for text in texts]
 
 
-def to_csv(rows: Iterable[Row]) -> str:
-    def inert(value: Any) -> Any:
-        """A spreadsheet runs text that starts like a formula, unless an apostrophe leads it."""
-        if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.]*", value):
-            return f"'{value}"
-        return round(value, 10) if isinstance(value, float) else value
-
+def to_csv(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in rows)
+    csv.writer(text).writerows(map(_csv_value, row) for row in rows)
     return text.getvalue()
+
+
+def _csv_value(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 10)
+    # A spreadsheet runs text that starts like a formula, unless an apostrophe leads it.
+    if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.]*", value):
+        return f"'{value}"
+    return value
 
 
 def to_json(value: Any) -> bytes:
@@ -102,6 +148,7 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
             "box": record.box,
             "inactive": record.inactive,
             "seconds": record.seconds,
+            "solo_seconds": record.solo_seconds,
         }
         if sample.task == "caption":
             line["hallucinated"] = [mention.word for mention in judgement.mentions if mention.hallucinated]

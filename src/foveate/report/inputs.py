@@ -1,10 +1,11 @@
 """What a report is made from."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
-from foveate.config import Label
+from foveate.config import Config, Label
 from foveate.records import Record
 
 
@@ -14,11 +15,16 @@ class Scored(NamedTuple):
     judgement: Judgement
     image_digest: str = ""  # of the image's bytes, so that copies under several names count as one image
 
+    @property
+    def image(self) -> Hashable:
+        """Equal for samples on the same picture."""
+        return self.image_digest or self.sample.image
+
 
 @dataclass
 class ScoredCell:
     label: Label
-    config: dict[str, Any]  # resolved
+    config: Config
     identity: str  # the same for the same settings and samples, in every run
     benchmark: Benchmark
     expected: int  # samples asked for; the cell is incomplete if it has fewer rows
@@ -36,12 +42,23 @@ class ScoredCell:
     def complete(self) -> bool:
         return self.error is None and len(self.rows) == self.expected
 
+    def score(self) -> "ScoredCell":
+        return self
+
+
+class StoredCell(NamedTuple):
+    """A cell that is read and scored only when the report comes to it, so that few are in memory at a time."""
+
+    label: Label
+    config: Config
+    score: Callable[[], ScoredCell]
+
 
 @dataclass
 class Sweep:
     name: str  # the experiment's, or "run" or "score"
     command: str  # remakes this report
-    cells: list[ScoredCell]
+    cells: Sequence[ScoredCell | StoredCell]
     note: str = ""  # shown with every table
     versions: dict[str, str] = field(default_factory=dict)
     reference: str | None = None  # the method that the others are compared with; None is the baseline

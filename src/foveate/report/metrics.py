@@ -1,4 +1,4 @@
-"""How each metric is named, rounded and read."""
+"""How each metric is named, rounded and read, and which ones the main table shows."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,9 +10,18 @@ class Metric(NamedTuple):
     better: int = 0  # 1 if higher is better, -1 if lower is, 0 if neither
     rate: bool = False  # a percentage
     finer: bool = False  # its differences need one more digit
+    meaning: str = ""  # spells out an abbreviated title
 
-    def show(self, value: float, sign: str = "") -> str:
-        return f"{value + 0.0:{sign}.{self.digits + (self.finer and bool(sign))}f}"
+    @property
+    def arrow(self) -> str:
+        return {1: "↑", -1: "↓", 0: ""}[self.better]
+
+    def show(self, value: float) -> str:
+        return f"{value:z.{self.digits}f}"
+
+    def show_change(self, value: float) -> str:
+        digits = self.digits + 1 if self.finer else self.digits
+        return f"{value:+z.{digits}f}"
 
 
 METRICS = {
@@ -21,24 +30,68 @@ METRICS = {
     "recall": Metric("Recall", 1, 1, rate=True),
     "f1": Metric("F1", 1, 1, rate=True),
     "yes_rate": Metric("Yes rate", 1, rate=True),
+    "score": Metric("Score", 1, 1),
+    "accuracy_plus": Metric("Accuracy+", 1, 1, rate=True, meaning="percentage of images with both questions right"),
+    "amber_score": Metric("AMBER score", 1, 1),
+    "chair_s": Metric("CS", 1, -1, rate=True, meaning="percentage of captions with a hallucinated object"),
+    "chair_i": Metric("CI", 1, -1, rate=True, meaning="percentage of object mentions that are hallucinated"),
+    "cover": Metric("Cover", 1, 1, rate=True, meaning="percentage of the true objects that are mentioned"),
+    "hal": Metric("Hal", 1, -1, rate=True, meaning="percentage of captions with a hallucination"),
+    "cog": Metric("Cog", 1, -1, rate=True, meaning="percentage of the likely hallucinations that are mentioned"),
+    "distinct_1": Metric("D1", 2, 1, finer=True, meaning="share of a caption's words that are distinct"),
+    "distinct_2": Metric("D2", 2, 1, finer=True, meaning="share of a caption's word pairs that are distinct"),
+    "length": Metric("Length", 1),
     "target_kept": Metric("Target kept", 1, 1, rate=True),
     "magnification": Metric("Magnification", 1),
-    "chair_s": Metric("CS", 1, -1, rate=True),
-    "chair_i": Metric("CI", 1, -1, rate=True),
-    "distinct_1": Metric("D1", 2, 1, finer=True),
-    "distinct_2": Metric("D2", 2, 1, finer=True),
-    "length": Metric("Length", 1),
-    "latency_seconds": Metric("Latency (s)", 2, -1),
+    "latency_seconds": Metric("Latency (s)", 2, -1, meaning="seconds a sample, measured alone at batch size 1"),
     "accuracy_std": Metric("Std dev", 1),
     "relative_gain": Metric("Relative gain (%)", 2, 1),
 }
-CAPTION_METRICS = ("chair_s", "chair_i", "f1", "distinct_1")
+
+# The main table shows the first of these sets whose telltale metric a benchmark has, or else its headline alone.
+MAIN_METRICS = (
+    ("cover", ("chair_i", "cover", "hal", "cog", "f1")),
+    ("chair_s", ("chair_s", "chair_i", "f1", "distinct_1")),
+    ("score", ("score",)),
+    ("accuracy", ("accuracy", "f1")),
+    ("distinct_1", ("distinct_1", "distinct_2", "length")),
+)
+# The splits that papers give columns of their own: POPE's, MME's and HR-Bench's.
+MAIN_SPLITS = {
+    "random": "Rand.",
+    "popular": "Pop.",
+    "adversarial": "Adv.",
+    "perception": "Perc.",
+    "cognition": "Cogn.",
+    "hallucination": "Hall.",
+    "single": "FSP",
+    "cross": "FCP",
+}
+
+
+class Measure(NamedTuple):
+    """A metric on a whole benchmark, or on one of its splits."""
+
+    metric: str
+    split: str = ""
 
 
 def metric(name: str) -> Metric:
     return METRICS.get(name) or Metric(name)
 
 
-def tabled(names: Collection[str]) -> list[str]:
-    """The metrics that tables have room for. table.csv has them all."""
-    return [name for name in CAPTION_METRICS if name in names] if "chair_s" in names else list(names)
+def main_metrics(names: Collection[str]) -> list[str]:
+    """Those of a benchmark's metrics, given headline first, that papers quote."""
+    headline = list(names)[:1]
+    for telltale, shown in MAIN_METRICS:
+        if telltale in names:
+            return list(dict.fromkeys(headline + [name for name in shown if name in names]))
+    return headline
+
+
+def main_measures(names: Collection[str], splits: Collection[str]) -> list[Measure]:
+    """A benchmark's columns in the main table: the headline metric on its usual splits, then the main metrics."""
+    whole = [Measure(name) for name in main_metrics(names)]
+    if not whole or len(splits) < 2:
+        return whole
+    return [Measure(whole[0].metric, split) for split in MAIN_SPLITS if split in splits] + whole

@@ -2,38 +2,42 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from foveate.config import flatten
+from foveate.config import Config, flatten
+from foveate.report import latex, markup, pictures, viewer
 from foveate.report.data import to_json
 from foveate.report.inputs import Sweep
-from foveate.report.plots import make_plots
-from foveate.report.results import Result, names
-from foveate.report.tables import Table
-from foveate.report.viewer import MOST_PICTURES, MOST_SAMPLES, viewer_data
+from foveate.report.metrics import METRICS
+from foveate.report.summaries import Summary, short_names
+from foveate.report.tables import Tables
+from foveate.report.tables.table import Table
 
 TEMPLATES = Path(__file__).with_name("templates")
-BOOKKEEPING = ("changed", "label", "grid", "cells", "seeded")
+SCRIPTS = ("page.js", "viewer.js")
+# The settings that bear on a figure. A model's defaults for methods that were not run are left out.
+SHOWN_GROUPS = ("method", "steer", "dataset", "protocol", "decoding")
+SHOWN_SETTINGS = ("limit", "subset", "seed", "max_new_tokens", "dtype", "predictions")
+SHOWN_MODEL_SETTINGS = ("name", "path", "revision", "tiles")
 
 
-def _texts(config: dict[str, Any]) -> dict[str, str]:
-    shown = flatten({key: value for key, value in config.items() if key not in BOOKKEEPING})
-    return {key: value if isinstance(value, str) else to_json(value).decode() for key, value in shown.items()}
+class PagePlot(NamedTuple):
+    title: str
+    svg: bytes
+    pdf: str  # its file, from the page's folder
+
+    @property
+    def data_url(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
-def _settings(results: list[Result]) -> dict[str, dict[str, str]]:
-    """What all cells share, then what each has of its own."""
-    configs = {name: _texts(result.config) for result, name in names(results).items()}
-    first = next(iter(configs.values()), {})
-    shared = {key: value for key, value in first.items() if all(each.get(key) == value for each in configs.values())}
-    own = {name: {key: value for key, value in each.items() if key not in shared} for name, each in configs.items()}
-    return {title: settings for title, settings in ({"All cells": shared} | own).items() if settings}
-
-
-def render_page(sweep: Sweep, results: list[Result], tables: list[Table]) -> str:
+def render_page(
+    sweep: Sweep, cells: list[Summary], tables: Tables, plots: list[PagePlot], views: list[viewer.View]
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -41,16 +45,61 @@ def render_page(sweep: Sweep, results: list[Result], tables: list[Table]) -> str
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = (TEMPLATES / "viewer.js").read_text(encoding="utf-8")
+    script = "\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in SCRIPTS)
+    measured = {name for cell in cells for name in cell.estimates}
     return environment.get_template("report.html").render(
         sweep=sweep,
-        incomplete={name: result.mark for result, name in names(results).items() if result.mark},
+        incomplete={name: cell.incomplete for cell, name in short_names(cells).items() if cell.incomplete},
         tables=tables,
-        plots=make_plots(results),
-        settings=_settings(results),
-        most_pictures=MOST_PICTURES,
-        most_samples=MOST_SAMPLES,
-        samples=to_json(viewer_data(results)).decode().replace("<", "\\u003c"),  # or </script> would end the data
+        as_markdown=markup.as_markdown,
+        as_latex=lambda table: _as_latex(table, sweep.name),
+        glossary=[shown for name, shown in METRICS.items() if name in measured and shown.meaning],
+        plots=plots,
+        settings=_settings(cells),
+        provenance=_provenance(sweep, cells),
+        viewer=viewer,
+        colours={"box": pictures.ACCENT, "target": pictures.TARGET},
+        samples=to_json(viewer.viewer_data(views, cells)).decode().replace("<", "\\u003c"),  # or </script> would end it
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _as_latex(table: Table, name: str) -> str:
+    return latex.as_float(table, name if table.kind == "main" else f"{name}-{table.title}")
+
+
+def _used_settings(config: Config) -> dict[str, str]:
+    model = config.get("model") or {}
+    used: dict[str, Any] = {"model": {key: model.get(key) for key in SHOWN_MODEL_SETTINGS}}
+    used |= {key: config.get(key) for key in (*SHOWN_GROUPS, *SHOWN_SETTINGS)}
+    texts = {}
+    for key, value in flatten(used).items():
+        if value is not None and value != "":
+            texts[key] = value if isinstance(value, str) and value.isprintable() else to_json(value).decode()
+    return texts
+
+
+def _settings(cells: list[Summary]) -> dict[str, dict[str, str]]:
+    """What all cells share, then what each has of its own."""
+    by_cell = {name: _used_settings(cell.config) for cell, name in short_names(cells).items()}
+    first = next(iter(by_cell.values()), {})
+    shared = {key: text for key, text in first.items() if all(each.get(key) == text for each in by_cell.values())}
+    sections = {"All cells": shared}
+    for name, settings in by_cell.items():
+        sections[name] = {key: text for key, text in settings.items() if key not in shared}
+    return {title: settings for title, settings in sections.items() if settings}
+
+
+def _provenance(sweep: Sweep, cells: list[Summary]) -> dict[str, dict[str, str]]:
+    """The versions and hardware that were recorded with the answers, by the cells that share them."""
+    names = defaultdict(list)
+    for cell, name in short_names(cells).items():
+        recorded = {"hardware": cell.hardware} | cell.versions
+        names[tuple((key, ", ".join(values)) for key, values in recorded.items() if values)].append(name)
+    if len(names) == 1:
+        return {"Versions and hardware": sweep.versions | dict(*names)}
+    return {
+        f"Versions and hardware of {', '.join(cell_names)}": dict(texts) or {"versions": "not recorded"}
+        for texts, cell_names in names.items()
+    }

@@ -1,5 +1,6 @@
 """Where a method looked, drawn from its record without a model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -16,6 +17,8 @@ MASK_SIDE = 640  # a mask is redrawn at no more than this, since the map behind 
 PANEL = 440, 330
 GAP = 14
 INK, MUTED, ACCENT = "#1c2330", "#5b6575", "#00e0a4"
+TARGET = "#ff4fd8"
+DASH = 5
 
 
 def _fitted(size: Size, room: Size) -> Size:
@@ -32,11 +35,27 @@ def _rescaled(focus: Focus, old: Size, new: Size) -> Focus:
     return replace(focus, window=(left * x, top * y, right * x, bottom * y))
 
 
-def _outlined(small: Image.Image, box: Box, size: Size) -> Image.Image:
-    left, top, right, bottom = np.multiply(box, np.tile(np.divide(small.size, size), 2))
-    corners, outlined = (left, top, max(left, right - 1), max(top, bottom - 1)), small.copy()
-    ImageDraw.Draw(outlined).rectangle(corners, outline="black", width=4)
-    ImageDraw.Draw(outlined).rectangle(corners, outline=ACCENT, width=3)
+def _scaled(box: Box, old: Size, new: Size) -> Box:
+    x, y = new[0] / old[0], new[1] / old[1]
+    left, top, right, bottom = box
+    return round(left * x), round(top * y), round(right * x), round(bottom * y)
+
+
+def _outlined(small: Image.Image, size: Size, box: Box | None, target: Sequence[Box]) -> Image.Image:
+    """The method's box as a solid line. A target is dashed, and drawn from outside, since it may be tiny."""
+    outlined = small.copy()
+    pen = ImageDraw.Draw(outlined)
+    if box:
+        left, top, right, bottom = _scaled(box, size, small.size)
+        corners = left, top, max(left, right - 1), max(top, bottom - 1)
+        pen.rectangle(corners, outline="black", width=4)
+        pen.rectangle(corners, outline=ACCENT, width=3)
+    for target_box in target:
+        left, top, right, bottom = np.add(_scaled(target_box, size, small.size), (-3, -3, 2, 2)).tolist()
+        dashes = [(x, y, min(x + DASH, right), y) for x in range(left, right, 2 * DASH) for y in (top, bottom)]
+        dashes += [(x, y, x, min(y + DASH, bottom)) for y in range(top, bottom, 2 * DASH) for x in (left, right)]
+        for dash in dashes:
+            pen.line(dash, TARGET, width=2)
     return outlined
 
 
@@ -52,28 +71,29 @@ def _attention(small: Image.Image, focus: Focus) -> Image.Image:
     return Image.composite(grey.point(lambda level: 160 + level // 3), blended, Image.fromarray(np.isnan(heat)))
 
 
-def panels(image: Image.Image, focus: Focus | None, box: Box | None, room: Size = PANEL) -> dict[str, Image.Image]:
+def panels(
+    image: Image.Image, focus: Focus | None, box: Box | None, room: Size = PANEL, target: Sequence[Box] = ()
+) -> dict[str, Image.Image]:
     """The steps that this method took, by title, each fitted into `room`."""
-    small, mask = _resized(image, _fitted(image.size, room)), None
+    small = _resized(image, _fitted(image.size, room))
+    mask = None
     if focus and focus.p is not None:
         size = image.size if max(image.size) <= MASK_SIDE else _fitted(image.size, (MASK_SIDE, MASK_SIDE))
         kept = _rescaled(focus, image.size, size).mask(size)
         mask = Image.fromarray(kept).convert("L")
-        x, y = image.width / size[0], image.height / size[1]
-        left, top, right, bottom = bounding_box(kept)
-        box = box or (round(left * x), round(top * y), round(right * x), round(bottom * y))
-    drawn = {"Image": _outlined(small, box, image.size) if box else small}
+        box = box or _scaled(bounding_box(kept), size, image.size)
+
+    drawn = {"Image": _outlined(small, image.size, box, target)}
     if focus:
         drawn["Attention"] = _attention(small, _rescaled(focus, image.size, small.size))
     if mask:
         drawn["Mask"] = Image.composite(small, small.point(lambda level: level // 5), mask.resize(small.size))
     if box and box[0] < box[2] and box[1] < box[3]:
         crop = image.crop(box)
-        crop = _resized(
-            crop, small.size if focus and not focus.keep_aspect else _fitted(crop.size, (room[0], small.height))
-        )
+        stretched = focus and not focus.keep_aspect
+        crop = _resized(crop, small.size if stretched else _fitted(crop.size, (room[0], small.height)))
         if mask:
-            edges = np.multiply(box, (1 / x, 1 / y) * 2).clip(0, mask.size * 2)
+            edges = np.multiply(box, np.tile(np.divide(mask.size, image.size), 2)).clip(0, mask.size * 2)
             crop = Image.composite(crop, Image.new("RGB", crop.size), mask.resize(crop.size, box=tuple(edges)))
         drawn["Refined" if mask else "Crop"] = crop
     return drawn
@@ -99,9 +119,13 @@ def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int = 8)
     return lines
 
 
-def draw_focus(image: Image.Image, focus: Focus | None, box: Box | None, caption: str = "") -> Image.Image:
+def draw_focus(
+    image: Image.Image, focus: Focus | None, box: Box | None, caption: str = "", target: Sequence[Box] = ()
+) -> Image.Image:
     """One labelled strip: the image with its box, then the attention, mask and refined image where there are any."""
-    drawn = panels(image.convert("RGB"), focus, box)
+    steps = panels(image.convert("RGB"), focus, box, target=target)
+    titles = {"Image": "Image (dashed: the target)"} if target else {}
+    drawn = {titles.get(title, title): panel for title, panel in steps.items()}
     label, body = _font(16), _font(18)
     widths = [max(panel.width, round(label.getlength(title))) for title, panel in drawn.items()]
     width = max(sum(widths) + GAP * (len(drawn) + 1), 640 if caption else 0)

@@ -1,190 +1,226 @@
-"""Which plots a sweep gets, and their numbers. `templates/plots.html` draws them."""
+"""Which plots a sweep gets, and their numbers. `drawing.py` draws them."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from foveate.report.layouts import heading
-from foveate.report.metrics import metric
-from foveate.report.results import Result, names, over_seeds
-from foveate.report.statistics import Estimate
-from foveate.report.tables import TONES, interval, time_title
+from foveate.report.metrics import Measure, metric
+from foveate.report.places import checkpoint_name
+from foveate.report.statistics import Difference, Estimate
+from foveate.report.summaries import Findings, Summary
+from foveate.report.tables.details import time_title
 
-
-@dataclass
-class Axis:
-    title: str
-    low: float
-    high: float
-    ticks: list[tuple[float, str]]
-
-    @classmethod
-    def around(cls, title: str, estimates: list[Estimate]) -> "Axis":
-        """With round ticks, covering the values and their intervals."""
-        ends = [end for estimate in estimates for end in estimate[:3] if end is not None]
-        low, high = min(ends), max(ends)
-        margin = 0.08 * (high - low) or 0.1 * abs(high) or 1
-        low, high = low - margin, high + margin
-        power = 10 ** math.floor(math.log10((high - low) / 6))
-        step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 6)
-        numbers = range(math.ceil(low / step), math.floor(high / step) + 1)
-        return cls(title, low, high, [(number * step, f"{number * step:g}") for number in numbers])
-
-    def at(self, value: float, start: float, end: float) -> float:
-        return round(start + (end - start) * (value - self.low) / (self.high - self.low), 1)
+SWEPT_GROUPS = ("method", "steer", "protocol", "decoding")
+MOST_NAMED_POINTS = 12  # beyond this, a legend names methods only
 
 
 class Point(NamedTuple):
-    name: str
     x: Estimate
     y: Estimate
-    text: str  # its figures
-    tone: str = ""
 
 
 @dataclass
-class Plot:
-    kind: str  # forest, scatter or curves
+class Forest:
+    """Paired differences, one above the other."""
+
     title: str
-    x: Axis
-    y: Axis | None
+    x_title: str
+    differences: dict[str, Difference]
+
+
+@dataclass
+class Scatter:
+    title: str
+    x_title: str
+    y_title: str
     series: dict[str, list[Point]]
-    baseline: float | None = None
+    logarithmic: bool = False
+
+
+@dataclass
+class Curves:
+    """A metric over one swept setting. A point's x is the number of its level."""
+
+    title: str
+    x_title: str
+    y_title: str
+    levels: list[str]
+    series: dict[str, list[Point]]
+    reference: tuple[str, float] | None  # its name and figure
 
 
 @dataclass
 class HeatMap:
     title: str
-    keys: tuple[str, str]
+    x_title: str
+    y_title: str
+    metric: str
     columns: list[str]
-    rows: dict[str, list[tuple[str, str, float]]] = field(default_factory=dict)  # figure, interval, shade from 0 to 1
-    kind: str = "heat"
+    rows: dict[str, list[float | None]]
 
 
-def _grouped(results: list[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:
+Plot = Forest | Scatter | Curves | HeatMap
+Swept = dict[Summary, dict[str, Any]]  # each one's values of the settings that vary
+
+
+def make_plots(findings: Findings) -> list[Plot]:
+    """Incomplete cells are left out, since a point cannot carry their mark."""
+    plots: list[Plot] = []
+    complete = [entry for entry in findings.entries if entry.estimates and not entry.incomplete]
+    for benchmark in _grouped(complete, lambda entry: entry.place.benchmark):
+        headline = benchmark[0].headline or ""
+        benchmark = [entry for entry in benchmark if headline in entry.estimates]
+        plots += _forest(benchmark, headline)
+        for model in _grouped(benchmark, checkpoint_name):
+            plots += _trade_offs(model, headline)
+            for method in _grouped(model, lambda entry: entry.label.method):
+                plots += _sweeps(method, headline)
+    return plots
+
+
+def _grouped(summaries: Iterable[Summary], key: Callable[[Summary], Hashable]) -> list[list[Summary]]:
     groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
+    for summary in summaries:
+        groups[key(summary)].append(summary)
     return list(groups.values())
 
 
-def _text(name: str, estimate: Estimate, sign: str = "") -> str:
-    return f"{metric(name).show(estimate.value, sign)} {interval(name, estimate, sign)}".strip()
+def _where(summaries: list[Summary]) -> str:
+    models = set(map(checkpoint_name, summaries))
+    return ", ".join(filter(None, [summaries[0].place.benchmark, models.pop() if len(models) == 1 else ""]))
 
 
-def _gains(results: list[Result], name: str) -> Iterator[Plot]:
-    label = names(results)
-    points = [
-        Point(
-            label[result] + f" − {other.label.method}" * (other.label.method != "baseline"),
-            gain.estimate,
-            Estimate(0),
-            _text(name, gain.estimate, "+"),
-            TONES.get(gain.verdict, ""),
+def _names(summaries: list[Summary]) -> dict[Summary, str]:
+    """Each one's row in the main table, and as much of its block's heading as is not common to them all."""
+    headings = {summary: summary.place.block.split(", ") for summary in summaries}
+    common = set.intersection(*map(set, headings.values()))
+    names = {}
+    for summary, heading in headings.items():
+        own = ", ".join(part for part in heading if part not in common)
+        names[summary] = summary.place.contender.title + (f" ({own})" if own else "")
+    return names
+
+
+def _axis_title(name: str) -> str:
+    return f"{metric(name).title} {metric(name).arrow}".strip()
+
+
+def _forest(summaries: list[Summary], name: str) -> Iterator[Forest]:
+    references = {summary: summary.reference for summary in summaries if Measure(name) in summary.gains}
+    compared = {summary: other for summary, other in references.items() if other and not other.incomplete}
+    if not compared:
+        return
+    reference = next(iter(compared.values())).place.contender.title
+    differences = {text: summary.gains[Measure(name)] for summary, text in _names(list(compared)).items()}
+    yield Forest(
+        f"Differences from {reference}: {_where(summaries)}", f"Difference in {_axis_title(name)}", differences
+    )
+
+
+def _trade_offs(summaries: list[Summary], headline: str) -> Iterator[Scatter]:
+    if headline == "chair_s":
+        yield from _scatter(
+            summaries, headline, "Distinct-1", "Distinct-1 ↑", lambda each: each.estimates.get("distinct_1")
         )
-        for result in results
-        for other, differences in result.differences.items()
-        if not other.mark and (gain := differences.get(name))
-    ]
-    if points:
-        axis = Axis.around(f"Difference in {metric(name).title}", [Estimate(0), *(point.x for point in points)])
-        yield Plot("forest", f"Paired differences: {heading(results)}", axis, None, {"": points})
+    if len({(summary.device, *summary.hardware) for summary in summaries}) > 1:
+        return  # times from different hardware say nothing about the methods
+    time = f"{time_title(summaries)} a sample (s)"
+    yield from _scatter(summaries, headline, "cost", time, _solo_seconds_a_sample, logarithmic=True)
+    latency = "Latency at batch size 1 (s)"
+    yield from _scatter(summaries, headline, "latency", latency, lambda each: each.costs.get("latency_seconds"), True)
 
 
-def _scatter(results: list[Result], x_name: str, x_title: str, y_name: str) -> Iterator[Plot]:
-    points = [
-        Point(label, x, y, f"{metric(y_name).title} {_text(y_name, y)}; {x_title} {_text(x_name, x)}")
-        for result, label in names(results).items()
-        if (x := result.figure(x_name)) and (y := result.figure(y_name))
-    ]
-    if len(points) > 1:
-        x_axis = Axis.around(x_title, [point.x for point in points])
-        y_axis = Axis.around(metric(y_name).title, [point.y for point in points])
-        title = f"{y_axis.title} against {x_title}: {heading(results)}"
-        yield Plot("scatter", title, x_axis, y_axis, {point.name: [point] for point in points})
+def _solo_seconds_a_sample(summary: Summary) -> Estimate | None:
+    total = summary.costs.get("solo_seconds")
+    return Estimate(total.value / total.n) if total and total.value > 0 else None
 
 
-def _swept(results: list[Result]) -> dict[Result, dict[str, Any]]:
-    """Each result's values of the settings that vary among these."""
-    settings = {
-        result: {
-            key if group == "method" else f"{group}.{key}": value
-            for group in ("method", "steer", "protocol", "decoding")
-            for key, value in (result.config.get(group) or {}).items()
-        }
-        for result in results
-    }
+def _scatter(
+    summaries: list[Summary],
+    name: str,
+    x_name: str,
+    x_title: str,
+    x_of: Callable[[Summary], Estimate | None],
+    logarithmic: bool = False,
+) -> Iterator[Scatter]:
+    series = defaultdict(list)
+    for summary, text in _names(summaries).items():
+        x = x_of(summary)
+        if x is not None:
+            key = text if len(summaries) <= MOST_NAMED_POINTS else summary.place.contender._replace(settings=()).title
+            series[key].append(Point(x, summary.estimates[name]))
+    if sum(map(len, series.values())) > 1:
+        title = f"{metric(name).title} against {x_name}: {_where(summaries)}"
+        yield Scatter(title, x_title, _axis_title(name), series, logarithmic)
+
+
+def _sweeps(summaries: list[Summary], headline: str) -> Iterator[Curves | HeatMap]:
+    """The plots of one method's swept settings."""
+    swept = _swept(summaries)
+    keys = list(swept[summaries[0]])
+    names = (headline, "f1", "distinct_1") if headline == "chair_s" else (headline,)  # steering trades these off
+    for key in keys:
+        for name in names:
+            yield from _curves({each: values for each, values in swept.items() if name in each.estimates}, key, name)
+    for down, across in combinations(keys, 2):
+        yield from _heat_map(swept, down, across, headline)
+
+
+def _swept(summaries: list[Summary]) -> Swept:
+    settings: Swept = {summary: {} for summary in summaries}
+    for summary in summaries:
+        for group in SWEPT_GROUPS:
+            for key, value in (summary.config.get(group) or {}).items():
+                settings[summary][key if group == "method" else f"{group}.{key}"] = value
     keys = dict.fromkeys(key for each in settings.values() for key in each)
     varying = [key for key in keys if len({str(each.get(key)) for each in settings.values()}) > 1]
-    return {result: {key: each.get(key) for key in varying} for result, each in settings.items()}
+    return {summary: {key: each.get(key) for key in varying} for summary, each in settings.items()}
 
 
-def _levels(swept: dict[Result, dict[str, Any]], key: str) -> list[str]:
-    values = [each[key] for each in swept.values()]
-    numeric = all(isinstance(value, int | float) for value in values)
-    return list(dict.fromkeys(map(str, sorted(values) if numeric else values)))
+def _levels(values: list[Any]) -> list[str]:
+    if all(isinstance(value, int | float) for value in values):
+        values = sorted(values)
+    return list(dict.fromkeys(map(str, values)))
 
 
-def _curves(swept: dict[Result, dict[str, Any]], key: str, name: str) -> Iterator[Plot]:
+def _curves(swept: Swept, key: str, name: str) -> Iterator[Curves]:
     """One line for each combination of the other settings at which `key` was varied."""
-    if any(isinstance(each[key], str) for each in swept.values()):  # words have no order to draw a line along
+    if any(isinstance(values[key], str | None) for values in swept.values()):  # words have no order to draw along
         return
-    others = {r: " ".join(f"{k}={value}" for k, value in each.items() if k != key) for r, each in swept.items()}
-    lines = [line for line in _grouped(list(swept), others.get) if len({str(swept[r][key]) for r in line}) > 1]
-    if not lines:
+
+    def other_settings(summary: Summary) -> str:
+        return " ".join(f"{other}={value}" for other, value in swept[summary].items() if other != key)
+
+    lines = [line for line in _grouped(swept, other_settings) if len({str(swept[each][key]) for each in line}) > 1]
+    drawn = [summary for line in lines for summary in line]
+    if not drawn:
         return
-    drawn = [result for line in lines for result in line]
-    levels = _levels({result: swept[result] for result in drawn}, key)
-
-    def point(result: Result) -> Point:
-        level, estimate = str(swept[result][key]), result.estimates[name]
-        return Point(f"{key}={level}", Estimate(levels.index(level)), estimate, _text(name, estimate))
-
-    baselines = {result.baseline for result in drawn}
-    baseline = baselines.pop() if len(baselines) == 1 else None
-    level = baseline.figure(name) if baseline and not baseline.mark else None
-    x = Axis(key, -0.4, len(levels) - 0.6, [(at, text.replace(" ", "")) for at, text in enumerate(levels)])
-    y = Axis.around(metric(name).title, [r.estimates[name] for r in drawn] + ([Estimate(level.value)] if level else []))
-    series = {others[line[0]]: sorted(map(point, line), key=lambda each: each.x.value) for line in lines}
-    title = f"{drawn[0].label.method} over {key}: {heading(drawn)}"
-    yield Plot("curves", title, x, y, series, level.value if level else None)
+    levels = _levels([swept[summary][key] for summary in drawn])
+    series = {}
+    for line in lines:
+        points = [Point(Estimate(levels.index(str(swept[each][key]))), each.estimates[name]) for each in line]
+        series[other_settings(line[0])] = sorted(points, key=lambda point: point.x.value)
+    title = f"{metric(name).title} of {drawn[0].label.method} over {key}: {_where(drawn)}"
+    yield Curves(title, key, _axis_title(name), levels, series, _common_reference(drawn, name))
 
 
-def _heat_map(swept: dict[Result, dict[str, Any]], down: str, across: str, name: str) -> Iterator[HeatMap]:
-    """Only where each place holds at most one result, and the sweep is a grid rather than a cross."""
-    rows, columns = _levels(swept, down), _levels(swept, across)
-    found = {(str(each[down]), str(each[across])): result.estimates[name] for result, each in swept.items()}
-    if len(found) < len(swept) or len(found) < len(rows) + len(columns):
+def _common_reference(summaries: list[Summary], name: str) -> tuple[str, float] | None:
+    reference, *others = {summary.reference for summary in summaries}
+    if others or reference is None or reference.incomplete or name not in reference.estimates:
+        return None
+    return reference.place.contender.title, reference.estimates[name].value
+
+
+def _heat_map(swept: Swept, down: str, across: str, name: str) -> Iterator[HeatMap]:
+    """Only where each square holds at most one figure, and the sweep is a grid rather than a cross."""
+    rows = _levels([values[down] for values in swept.values()])
+    columns = _levels([values[across] for values in swept.values()])
+    figures = {(str(values[down]), str(values[across])): each.estimates[name].value for each, values in swept.items()}
+    if len(figures) < len(swept) or len(figures) < len(rows) + len(columns):
         return
-    values, results = [estimate.value for estimate in found.values()], list(swept)
-    low, span = min(values), max(values) - min(values) or 1
-
-    def shaded(estimate: Estimate | None) -> tuple[str, str, float]:
-        if estimate is None:
-            return "-", "", 0
-        return metric(name).show(estimate.value), interval(name, estimate), round((estimate.value - low) / span, 3)
-
-    title = f"{metric(name).title} of {results[0].label.method}: {heading(results)}"
-    yield HeatMap(title, (down, across), columns, {r: [shaded(found.get((r, c))) for c in columns] for r in rows})
-
-
-def make_plots(results: list[Result]) -> list[Plot | HeatMap]:
-    """Incomplete results are left out: a point cannot carry their mark."""
-    plots: list[Plot | HeatMap] = []
-    whole = [result for result in over_seeds(results) if result.estimates and not result.mark]
-    for group in _grouped(whole, lambda result: (result.label.dataset, result.label.model, result.headline)):
-        name = group[0].headline or ""
-        plots += _gains(group, name)
-        plots += _scatter(group, "distinct_1", "Distinct-1", "chair_s")
-        plots += _scatter(group, "gpu_seconds", f"total {time_title(group)}", name)
-        plots += _scatter(group, "latency_seconds", "latency at batch 1 (s)", name)
-        for method in _grouped(group, lambda result: result.label.method):
-            swept = _swept(method)
-            keys = list(swept[method[0]])
-            curved = (name, "f1", "distinct_1") if name == "chair_s" else (name,)  # steering trades these off
-            plots += [plot for key in keys for each in curved for plot in _curves(swept, key, each)]
-            plots += [plot for down, across in combinations(keys, 2) for plot in _heat_map(swept, down, across, name)]
-    return plots
+    summaries = list(swept)
+    title = f"{metric(name).title} of {summaries[0].label.method} over {down} and {across}: {_where(summaries)}"
+    squares = {row: [figures.get((row, column)) for column in columns] for row in rows}
+    yield HeatMap(title, across, down, name, columns, squares)

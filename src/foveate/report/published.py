@@ -1,151 +1,212 @@
-"""The papers' figures, and whether ours agree with them."""
+"""The papers' figures, which `conf/published.toml` holds, and whether ours agree with them."""
 
 import math
 import tomllib
+from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foveate.report.metrics import metric
-from foveate.report.results import Result
+from foveate.report.metrics import Measure, metric
+from foveate.report.paper import Paper
+from foveate.report.places import is_scored_file
+from foveate.report.statistics import Estimate
+from foveate.report.summaries import Summary
 
-FULL_SIZE = {"aokvqa": 1145, "pope": 9000, "vstar": 191, "textvqa": 5000, "chair": 500}
-LAST_CHAIR_ID = 7108  # AdaIAT's images are the 500 lowest ids of COCO val2014
-PRESETS = {  # our name: the paper's
-    **dict.fromkeys(("carve_released", "carve_paper"), "carve"),
-    **dict.fromkeys(("adaiat_released", "adaiat_paper"), "adaiat"),
-    "greedy": "baseline",
-}
-STAND_IN = "llava-1.5-7b"  # shown, as not comparable, beside a model that the papers did not run
-SETTINGS = ("method.", "protocol.", "decoding.", "dataset.", "max_new_tokens")
+FILE = Path(__file__).parents[1] / "conf" / "published.toml"
+SETTINGS = ("method.", "protocol.", "decoding.", "dataset.", "max_new_tokens")  # those that bear on a figure
 LOCATIONS = {f"dataset.{key}" for key in ("root", "path", "images", "truth", "ids", "vocabulary")}
+NOT_COMPARABLE = "not comparable"
 
 
-class Figure(NamedTuple):
-    table: str
+@dataclass(frozen=True)
+class PublishedTable:
+    name: str
+    title: str
+    protocol: str
+    stand_in: str  # the model whose figures stand beside one that the table lacks
+    experiment_only: bool = False
+    samples: int | None = None  # if not the whole dataset's
+    dataset: dict[str, Any] = field(default_factory=dict)  # settings, such as its source or size
+    trials: int | None = None  # its figures are means over this many random subsets
+    hardware: str = ""
+
+
+class PublishedFigure(NamedTuple):
+    table: PublishedTable
     model: str
     method: str
     decoding: str
     settings: dict[str, Any]
+    experiment_only: bool
     dataset: str
-    metric: str
+    measure: Measure
     value: float
 
-    @property
-    def source(self) -> str:
-        return tables()[self.table]["title"]
 
+class Agreement(NamedTuple):
+    """One of our figures beside a published one."""
 
-class Comparison(NamedTuple):
-    figure: Figure
-    ours: float
+    published: PublishedFigure
+    ours: Estimate
     verdict: str  # consistent, differs, or not comparable
     reasons: list[str]  # why it is not comparable
 
 
 @cache
-def tables() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
+def _file() -> dict[str, Any]:
+    return tomllib.loads(FILE.read_text(encoding="utf-8"))
 
 
 @cache
-def figures() -> list[Figure]:
-    found = []
-    for name, table in tables().items():
-        for model, rows in table["models"].items():
+def published_figures() -> list[PublishedFigure]:
+    figures = []
+    for name, entry in _file()["tables"].items():
+        table = PublishedTable(name, **{key: value for key, value in entry.items() if key not in ("columns", "models")})
+        for model, rows in entry["models"].items():
             for row in rows:
-                settings = {key: value for key, value in row.items() if key not in ("method", "decoding", "values")}
-                setup = name, model, row["method"], row.get("decoding", "greedy"), settings
-                for column, value in zip(table["columns"], row["values"], strict=True):
-                    dataset, measure = column.split()
-                    found.append(Figure(*setup, dataset, measure, value))
+                settings = dict(row)
+                method, decoding = settings.pop("method"), settings.pop("decoding", "greedy")
+                experiment_only = settings.pop("experiment_only", table.experiment_only)
+                for column, value in zip(entry["columns"], settings.pop("values"), strict=True):
+                    dataset, *measure = column.split()
+                    setup = table, model, method, decoding, settings, experiment_only
+                    figures.append(PublishedFigure(*setup, dataset, Measure(*measure), value))
+    return figures
+
+
+@cache
+def _index() -> dict[tuple[str, str, str, Measure], list[PublishedFigure]]:
+    index = defaultdict(list)
+    for figure in published_figures():
+        index[figure.method, figure.decoding, figure.dataset, figure.measure].append(figure)
+    return dict(index)
+
+
+def agreements(summary: Summary, measure: Measure, paper: Paper | None) -> list[Agreement]:
+    """Our figure beside the published one, then beside any other that the paper gives for the same setting."""
+    ours = summary.figure(measure)
+    if ours is None:
+        return []
+    found = []
+    for figure in _counterparts(summary, measure, paper):
+        reasons = _obstacles(summary, figure, paper)
+        if reasons or ours.low is None or ours.high is None:
+            found.append(Agreement(figure, ours, NOT_COMPARABLE, reasons or ["no interval"]))
+            continue
+        rounding = 0.5 * 10 ** -metric(measure.metric).digits
+        slack = rounding + _own_noise(figure)
+        verdict = "consistent" if ours.low - slack <= figure.value <= ours.high + slack else "differs"
+        found.append(Agreement(figure, ours, verdict, []))
     return found
 
 
-def compare(result: Result, name: str, experiment: str) -> list[Comparison]:
-    """Our figure beside the published one, then beside any other that the paper gives for the same setting."""
-    ours = result.figure(name)
-    if ours is None:
-        return []
-    comparisons = []
-    for figure in _counterparts(result, name, experiment):
-        reasons = _obstacles(result, figure, experiment)
-        if reasons or ours.low is None or ours.high is None:
-            verdict, reasons = "not comparable", reasons or ["no interval"]
-        else:
-            slack = 0.5 * 10 ** -metric(name).digits + _own_noise(figure)  # the paper rounds
-            verdict = "consistent" if ours.low - slack <= figure.value <= ours.high + slack else "differs"
-        comparisons.append(Comparison(figure, ours.value, verdict, reasons))
-    return comparisons
+def _counterparts(summary: Summary, measure: Measure, paper: Paper | None) -> list[PublishedFigure]:
+    """The published figures for this method, dataset and metric, each value once."""
+    decoding = (summary.config.get("decoding") or {}).get("name", "greedy")
+    figures = _index().get((_papers_name(summary.label.method), decoding, summary.label.dataset, measure), [])
+    figures = [figure for figure in figures if _same_edition(summary, figure)]
 
+    general = [figure for figure in figures if not figure.experiment_only]
+    if paper and paper.table:
+        matches = _in_table(summary, [figure for figure in figures if figure.table.name == paper.table])
+        if matches and not matches[0].experiment_only:
+            setup = matches[0].model, matches[0].settings
+            matches += [figure for figure in general if (figure.model, figure.settings) == setup]
+    else:
+        matches = _of_nearest_model(summary, [figure for figure in general if not _unequal_settings(summary, figure)])
 
-def _counterparts(result: Result, name: str, experiment: str) -> list[Figure]:
-    method = result.label.method.lower()
-    wanted = PRESETS.get(method, method), _decoding(result), result.label.dataset, name
-    found = [
-        figure
-        for figure in figures()
-        if (figure.method, figure.decoding, figure.dataset, figure.metric) == wanted
-        and all(_same(result.settings.get(key), value) for key, value in figure.settings.items())
-        # Table 4 gives means over seeds, so it is the counterpart of those only.
-        and (figure.table == "carve_table4") == (experiment == "carve_table4")
-    ]
-    if experiment == "carve_table4" and result.label.variant.count("seed="):
-        return []
-    models = [figure.model for figure in found]
-    model = next((each for each in (result.label.model, STAND_IN, *models) if each in models), None)
-    found = [figure for figure in found if figure.model == model]
-    found.sort(key=lambda figure: figure.table != experiment)
-    distinct: dict[float, Figure] = {}
-    for figure in found:
-        if figure.settings.keys() == found[0].settings.keys():  # Table 3 does not state CARVE's settings
-            distinct.setdefault(figure.value, figure)
+    distinct: dict[float, PublishedFigure] = {}
+    for figure in matches:
+        distinct.setdefault(figure.value, figure)
     return list(distinct.values())
 
 
-def _decoding(result: Result) -> str:
-    return (result.config.get("decoding") or {}).get("name", "greedy")
+def _in_table(summary: Summary, figures: list[PublishedFigure]) -> list[PublishedFigure]:
+    """The figure of the experiment's own table, if it has one for this cell."""
+    if not figures or (figures[0].table.trials and not summary.averaged):
+        return []
+    # A setting that all the table's rows share, such as a model's layers, does not choose among them.
+    first = figures[0].settings
+    varied = {key for figure in figures for key, value in figure.settings.items() if value != first.get(key)}
+    matches = [figure for figure in figures if not _unequal_settings(summary, figure) & varied]
+    return _of_nearest_model(summary, matches)[:1]
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    return (list(ours) if isinstance(ours, tuple) else ours) == theirs
+def _papers_name(method: str) -> str:
+    return next((name for name, ours in _file()["presets"].items() if method.lower() in ours), method.lower())
 
 
-def _obstacles(result: Result, figure: Figure, experiment: str) -> list[str]:
-    config, label, table = result.config, result.label, tables()[figure.table]
-    model = config.get("model") or {}
-    # The tables cover every `steps`; the experiment calibrates the models whose statistics were not released.
-    stated = {"method.steps", *(f"method.{key}" for key in figure.settings), *LOCATIONS}
-    stated |= {"method.stats"} if experiment == figure.table else set()
-    changed = [key for key in config.get("changed", ()) if key.startswith(SETTINGS) and key not in stated]
-    preset = "method" in config and figure.method in ("carve", "adaiat") and f"{figure.method}_released"
-    checks = {
-        f"another model (published for {figure.model})": label.model and label.model != figure.model,
-        f"no model named (published for {figure.model})": not label.model,
-        "another checkpoint": model.get("path") != model.get("hub_id"),
-        f"another protocol (published under {table['protocol']})": label.protocol != table["protocol"],
-        f"another preset (published for {preset})": preset and label.method != preset,
-        f"other settings ({', '.join(changed)})": changed,
-        "a subset or other samples": not _same_samples(result, figure),
-        "incomplete": result.mark,
-        "other hardware (published for an RTX A6000)": figure.metric == "latency_seconds",
-    }
-    return [reason for reason, holds in checks.items() if holds]
+def _edition(figure: PublishedFigure) -> dict[str, Any]:
+    return _file()["datasets"][figure.dataset].get("settings", {}) | figure.table.dataset
 
 
-def _same_samples(result: Result, figure: Figure) -> bool:
-    table = tables()[figure.table]
-    if figure.dataset == "chair":
-        ids = [row.sample.id for row in result.cell.rows]
-        if not all(each.isdecimal() and int(each) <= LAST_CHAIR_ID for each in ids):
+def _same_edition(summary: Summary, figure: PublishedFigure) -> bool:
+    """A setting that our config lacks has the value that the file gives as the dataset's usual one."""
+    ours = _file()["datasets"][figure.dataset].get("settings", {}) | summary.config["dataset"]
+    return all(ours.get(key) == value for key, value in _edition(figure).items())
+
+
+def _of_nearest_model(summary: Summary, figures: list[PublishedFigure]) -> list[PublishedFigure]:
+    same = [figure for figure in figures if figure.model == summary.label.model]
+    return same or [figure for figure in figures if figure.model == figure.table.stand_in]
+
+
+def _unequal_settings(summary: Summary, figure: PublishedFigure) -> set[str]:
+    ours = summary.config.get("method") or {}
+    return {key for key, value in figure.settings.items() if ours.get(key) != value}
+
+
+def _obstacles(summary: Summary, figure: PublishedFigure, paper: Paper | None) -> list[str]:
+    """Why the two figures do not measure the same thing."""
+    label, table = summary.label, figure.table
+    model = summary.config.get("model") or {}
+    authors_preset = _file()["presets"].get(figure.method, [figure.method])[0]
+    settings = _other_settings(summary, figure, paper)
+    reasons = []
+    if not label.model:
+        reasons.append(f"no model named (published for {figure.model})")
+    elif label.model != figure.model:
+        reasons.append(f"another model (published for {figure.model})")
+    if model.get("path") != model.get("hub_id") or model.get("tiles"):
+        reasons.append("another checkpoint")
+    if label.protocol != table.protocol:
+        reasons.append(f"another protocol (published under {table.protocol})")
+    if not is_scored_file(summary) and label.method != authors_preset:
+        reasons.append(f"another preset (published for {authors_preset})")
+    if settings:
+        reasons.append(f"other settings ({', '.join(settings)})")
+    if not _same_samples(summary, figure):
+        reasons.append("a subset or other samples")
+    if summary.incomplete:
+        reasons.append("incomplete")
+    if figure.measure.metric in summary.costs:
+        reasons.append(f"other hardware (published for {table.hardware})")
+    return reasons
+
+
+def _other_settings(summary: Summary, figure: PublishedFigure, paper: Paper | None) -> list[str]:
+    free = LOCATIONS | {f"method.{key}" for key in figure.settings} | {f"dataset.{key}" for key in _edition(figure)}
+    if paper:
+        free.update(paper.free_settings)
+    changed = [key for key in summary.config.get("changed", ()) if key.startswith(SETTINGS) and key not in free]
+    return changed + sorted(f"method.{key}" for key in _unequal_settings(summary, figure))
+
+
+def _same_samples(summary: Summary, figure: PublishedFigure) -> bool:
+    dataset = _file()["datasets"][figure.dataset]
+    if "highest_id" in dataset:
+        ids = summary.counts[""].ids
+        if not all(each.isdecimal() and int(each) <= dataset["highest_id"] for each in ids):
             return False
-    return all(cell.expected == table.get("subset", FULL_SIZE[figure.dataset]) for cell in result.cells)
+    return all(cell.progress.expected == (figure.table.samples or dataset["samples"]) for cell in summary.cells)
 
 
-def _own_noise(figure: Figure) -> float:
+def _own_noise(figure: PublishedFigure) -> float:
     """The 95% margin of a published mean over random subsets, which were not our subsets."""
-    trials = tables()[figure.table].get("trials")
-    if not trials:
+    if not figure.table.trials:
         return 0.0
-    twin = figure._replace(metric=f"{figure.metric}_std", value=0)
-    return next(1.96 * each.value / math.sqrt(trials) for each in figures() if each._replace(value=0) == twin)
+    wanted = figure._replace(measure=Measure(f"{figure.measure.metric}_std"), value=0)
+    deviation = next(each.value for each in published_figures() if each._replace(value=0) == wanted)
+    return 1.96 * deviation / math.sqrt(figure.table.trials)

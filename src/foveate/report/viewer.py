@@ -2,23 +2,41 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from foveate.benchmarks.base import Sample
-from foveate.report.cases import FILTERS, MOST_TRIES, Case, cases, in_turn, on_new_images, options, references
+from foveate.report.cases import FILTERS, MOST_TRIES, Case, in_turn, new_images_first, options, right_answers
 from foveate.report.inputs import Scored
 from foveate.report.pictures import panels
-from foveate.report.results import Result, names
+from foveate.report.summaries import Summary, short_names
 
 MOST_SAMPLES = 20_000
+FEWEST_SAMPLES = 20  # of a view, however many there are
 MOST_PICTURES = 60
 MOST_PIXELS = 40_000_000  # decoded for the page, which is what its pictures cost
-THUMBNAIL = 320, 240
+PICTURE_SIZE = 560, 420
+
+
+class View(NamedTuple):
+    """A cell's samples, beside those of one cell that it is compared with."""
+
+    cell: Summary
+    other: Summary | None
+    counts: dict[str, int]  # by filter, in the whole cell
+    cases: list[Case]
+
+    @classmethod
+    def of(cls, cell: Summary, other: Summary | None, cases: list[Case], views: int) -> "View":
+        """Keeps this view's share of the samples, the page having `views` views."""
+        tags = Counter(tag for case in cases for tag in case.tags)
+        counts = {"all": len(cases)} | {tag: tags[tag] for tag in FILTERS}
+        return cls(cell, other, counts, cases[: max(MOST_SAMPLES // views, FEWEST_SAMPLES)])
 
 
 @dataclass
@@ -35,77 +53,89 @@ class Pool:
         return self.numbers[value]
 
 
-def _asked(sample: Sample) -> tuple[str, ...]:
-    return sample.id, sample.question, " ".join(options(sample)), references(sample)
+def viewer_data(views: list[View], cells: list[Summary]) -> dict[str, Any]:
+    """What the page's script shows: the comparisons, then the cells that have no reference."""
+    names = short_names(cells)
+    order = {cell: number for number, cell in enumerate(cells)}
+    views = sorted(views, key=lambda view: (view.other is None, order[view.cell]))
+    pool = Pool()
+    pictures = _pictures([view.cases for view in views], pool)
+    described = []
+    for view in views:
+        cases = sorted(view.cases, key=lambda case: -len(pictures.get(id(case), ())))
+        against = f" against {view.other.place.contender}" if view.other else ""
+        described.append(
+            {
+                "name": names[view.cell] + against,
+                "incomplete": view.cell.incomplete,
+                "methods": [view.other and view.other.label.method, view.cell.label.method],
+                "counts": view.counts,
+                "cases": [_case(case, pictures.get(id(case), []), pool) for case in cases],
+            }
+        )
+    return {"views": described, "pool": pool.values}
 
 
-def _answer(row: Scored | str) -> tuple:
-    """The text in pieces, each with its mark; the score; a remark. Cut here, as JavaScript counts characters apart."""
-    if isinstance(row, str):
-        return (), None, f"failed: {row}"
-    text, judgement, pieces, at = row.record.prediction, row.judgement, [], 0
+def _case(case: Case, pictures: list[int], pool: Pool) -> tuple:
+    theirs = pool.add(_answer(case.theirs)) if case.theirs else None
+    ours = _answer(case.ours) if case.ours else ((), None, f"failed: {case.failure}", ())
+    return pool.add(_question(case.sample)), theirs, pool.add(ours), case.tags, pictures
+
+
+def _question(sample: Sample) -> tuple[str, ...]:
+    return sample.id, sample.question, " ".join(options(sample)), right_answers(sample)
+
+
+def _answer(row: Scored) -> tuple:
+    """The text in marked pieces, its score, a remark and its hallucinated words."""
+    text, judgement = row.record.prediction, row.judgement
+    pieces = []  # cut here, since JavaScript counts characters differently
+    done = 0
     for mention in judgement.mentions:
-        start = max(at, mention.start)
+        start = max(done, mention.start)
         end = max(start, mention.end)
-        pieces += [(text[at:start], ""), (text[start:end], "hallucinated" if mention.hallucinated else "real")]
-        at = end
-    inactive = row.record.inactive
-    reread = judgement.reading and judgement.reading.lower() != text.strip().lower()
-    remarks = [f"read as {judgement.reading}" if reread else "", f"inactive: {inactive}" if inactive else ""]
-    return (*pieces, (text[at:], "")), judgement.score, "; ".join(filter(None, remarks))
+        pieces += [(text[done:start], ""), (text[start:end], "hallucinated" if mention.hallucinated else "real")]
+        done = end
+    pieces.append((text[done:], ""))
 
-
-def _data_url(image: Image.Image) -> str:
-    image.save(encoded := io.BytesIO(), "JPEG", quality=78)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    remarks = []
+    if judgement.reading and judgement.reading.lower() != text.strip().lower():
+        remarks.append(f"read as {judgement.reading}")
+    if row.record.inactive:
+        remarks.append(f"inactive: {row.record.inactive}")
+    hallucinated = sorted({mention.word for mention in judgement.mentions if mention.hallucinated})
+    return tuple(pieces), judgement.score, "; ".join(remarks), tuple(hallucinated)
 
 
 def _pictures(views: list[list[Case]], pool: Pool) -> dict[int, list[int]]:
     """The panels of as many cases as the caps allow, by the case's id(). Views take turns."""
-    drawn: dict[int, list[int]] = {}
-    known: dict[object, list[int]] = {}
+    drawn: dict[Hashable, list[int]] = {}
     pixels = 0
-    for case in islice(in_turn([on_new_images(view[:MOST_TRIES]) for view in views]), MOST_TRIES):
-        looked = not isinstance(case.ours, str) and (case.ours.record.focus or case.ours.record.box)
-        key = id(case.ours) if looked else case.sample.image
-        if key not in known:
-            most = MOST_PICTURES if looked else MOST_PICTURES // 2  # plain images tell less
-            if len(known) >= most or pixels >= MOST_PIXELS or not (scene := case.scene()):
-                continue
-            known[key] = [pool.add((title, _data_url(panel))) for title, panel in panels(*scene, THUMBNAIL).items()]
+    for case in islice(in_turn([new_images_first(cases[:MOST_TRIES]) for cases in views]), MOST_TRIES):
+        key = _picture_key(case)
+        most = MOST_PICTURES // 2 if key == _plain_key(case) else MOST_PICTURES  # plain images tell less
+        if key in drawn or len(drawn) >= most or pixels >= MOST_PIXELS:
+            continue
+        scene = case.scene()
+        if scene:
+            steps = panels(*scene, PICTURE_SIZE, case.sample.target)
+            drawn[key] = [pool.add((title, _data_url(panel))) for title, panel in steps.items()]
             pixels += scene[0].width * scene[0].height
-        drawn[id(case)] = known[key]
-    for case in chain.from_iterable(views):  # a plain image costs nothing to show again
-        if id(case) not in drawn and case.sample.image in known:
-            drawn[id(case)] = known[case.sample.image]
-    return drawn
+    # A plain image costs nothing to show again.
+    cases = chain.from_iterable(views)
+    return {id(case): drawn.get(_picture_key(case)) or drawn.get(_plain_key(case), []) for case in cases}
 
 
-def viewer_data(results: list[Result]) -> dict[str, Any]:
-    """What the page's script shows: a view for each comparison, then one for each cell that has no baseline."""
-    name = names(results)
-    pairs: list[tuple[Result, Result | None]] = [(result, other) for result in results for other in result.differences]
-    pairs += [(result, None) for result in results if not result.differences]
-    views: list[dict[str, Any]] = []
-    kept, pool = [], Pool()
-    for result, other in pairs:
-        found = cases(result, other)
-        tags = [tag for case in found for tag in case.tags]
-        kept.append(found[: max(MOST_SAMPLES // len(pairs), 20)])
-        counts = {"all": len(found)} | {tag: tags.count(tag) for tag in FILTERS}
-        against, mark = f"against {other.label.method}" if other else "", result.mark and f"({result.mark})"
-        title = " ".join(filter(None, (name[result], against, mark)))
-        views.append({"title": title, "names": [other and other.label.method, result.label.method], "counts": counts})
-    drawn = _pictures(kept, pool)
-    for view, found in zip(views, kept, strict=True):
-        view["cases"] = [
-            (
-                pool.add(_asked(case.sample)),
-                pool.add(_answer(case.theirs)) if case.theirs else None,
-                pool.add(_answer(case.ours)),
-                case.tags,
-                drawn.get(id(case), ()),
-            )
-            for case in sorted(found, key=lambda case: -len(drawn.get(id(case), ())))
-        ]
-    return {"views": views, "pool": pool.values}
+def _picture_key(case: Case) -> Hashable:
+    looked = case.ours and (case.ours.record.focus or case.ours.record.box)
+    return id(case.ours) if looked else _plain_key(case)
+
+
+def _plain_key(case: Case) -> Hashable:
+    return case.sample.image, case.sample.target
+
+
+def _data_url(image: Image.Image) -> str:
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=72)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,52 +1,114 @@
 """Everything that a sweep leaves in its output folder."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from foveate import outputs
-from foveate.report import data, markup
-from foveate.report.cases import save_pictures
+from foveate.report import data, latex, markup
+from foveate.report.cases import Case, all_cases, file_stem, save_pictures, showcase
 from foveate.report.inputs import Sweep
-from foveate.report.page import render_page
-from foveate.report.results import summarise
+from foveate.report.page import PagePlot, render_page
+from foveate.report.paper import Paper
+from foveate.report.places import find_places, find_references
+from foveate.report.plots import Plot, make_plots
+from foveate.report.summaries import Findings, Summary, conclude, read_cells, summarise
 from foveate.report.tables import make_tables
 from foveate.report.terminal import print_tables
+from foveate.report.viewer import View
 from foveate.report.wandb_log import log_sweep, logger_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def write_report(sweep: Sweep, output: Path) -> None:
-    """Write the tables, the samples and the page into `output`, print the tables, and log to wandb if asked."""
+class Digest(NamedTuple):
+    """All that is kept of a sweep's samples once they have been read."""
 
-    def save(name: str, text: str) -> None:
-        with outputs.writing(output / name) as scratch:
-            scratch.write_bytes(text.encode(errors="replace"))
+    findings: Findings
+    views: list[View]
+    showcases: dict[Summary, list[Case]]
 
-    results = summarise(sweep)
-    save("table.csv", data.to_csv([data.TABLE_COLUMNS, *data.table_rows(results)]))
-    with outputs.writing(output / "samples.jsonl") as scratch, scratch.open("wb") as file:
-        file.writelines(data.to_json(line) + b"\n" for cell in sweep.cells for line in data.sample_lines(cell))
-    save("comparisons.csv", data.to_csv([data.COMPARISON_COLUMNS, *data.comparison_rows(results, sweep.name)]))
 
-    tables = make_tables(sweep, results)
-    if paper := [table for table in tables if table.kind == "paper"]:
-        save("paper.csv", data.to_csv(data.layout_rows(paper)))
+def write_report(sweep: Sweep, output: Path) -> Findings:
+    """Write the tables, the samples and the page into `output`, print the main table, and log to wandb if asked."""
+    paper = Paper.from_config(sweep.paper)
+    outputs.check_free(output / name for name in outputs.REPORT_FILES if paper or name != "paper.csv")
+    with outputs.writing(output / "samples.jsonl") as scratch, scratch.open("wb") as samples_file:
+        findings, views, showcases = _read(sweep, samples_file)
+    _save(output / "table.csv", data.to_csv([data.TABLE_COLUMNS, *data.table_rows(findings.cells)]))
+    _save(output / "comparisons.csv", data.to_csv([data.COMPARISON_COLUMNS, *data.comparison_rows(findings, paper)]))
+
+    tables = make_tables(findings, paper, sweep.note)
+    if tables.paper:
+        _save(output / "paper.csv", data.to_csv(data.layout_rows(tables.paper)))
     else:
         outputs.remove(output / "paper.csv")  # an earlier sweep's
-    save("table.md", markup.markdown(tables, sweep.name, sweep.note))
-    save("table.tex", markup.latex([table for table in tables if table.kind != "details"], sweep.note))
-    print_tables(tables, results, sweep.note)
-    save("report.html", render_page(sweep, results, tables))
-    save_pictures(results, output / "pictures")
+    _save(output / "table.md", markup.markdown_file(tables.all, sweep.name))
+    _save(output / "table.tex", latex.paper_file(tables.main, sweep.name))
+    _save(output / "details.tex", latex.appendix_file([*tables.paper, *tables.evidence]))
+    print_tables(tables)
+
+    plots = _save_plots(make_plots(findings), output / "plots")
+    _save(output / "report.html", render_page(sweep, findings.cells, tables, plots, views))
+    save_pictures(showcases, output / "pictures")
     if logger_of(sweep)["name"] == "wandb":
-        log_sweep(sweep, output, results)
+        log_sweep(sweep, output, showcases)
+    return findings
 
 
 def table_frame(sweep: Sweep) -> "pd.DataFrame":
     """The rows of table.csv."""
     import pandas as pd
 
-    frame = pd.DataFrame(data.table_rows(summarise(sweep)), columns=list(data.TABLE_COLUMNS))
+    frame = pd.DataFrame(data.table_rows(summarise(sweep).cells), columns=list(data.TABLE_COLUMNS))
     return frame.astype(dict.fromkeys(("value", "low", "high"), float))
+
+
+def _read(sweep: Sweep, samples_file: BinaryIO) -> Digest:
+    """Go through the samples once, writing each to `samples_file`."""
+    references = find_references(sweep.cells, find_places(sweep.cells), sweep.reference)
+    view_count = sum(max(len(others), 1) for others in references)
+    logged = logger_of(sweep).get("samples", 0)
+    summaries, views, showcases = {}, [], {}
+    for number, summary, cell, others in read_cells(sweep):
+        summaries[number] = summary
+        samples_file.writelines(data.to_json(line) + b"\n" for line in data.sample_lines(cell))
+        for other in list(others) or [None]:
+            cases = all_cases(cell, others[other] if other else None)
+            views.append(View.of(summary, other, cases, view_count))
+            if other is summary.reference:
+                showcases[summary] = showcase(cases, max(cell.config.get("pictures") or 0, logged))
+    findings = conclude(summaries)
+    return Digest(findings, views, {cell: showcases[cell] for cell in findings.cells})
+
+
+def _save(path: Path, text: str) -> None:
+    with outputs.writing(path) as scratch:
+        scratch.write_bytes(text.encode(errors="replace"))
+
+
+def _save_plots(plots: list[Plot], folder: Path) -> list[PagePlot]:
+    """As PDF files, in place of an earlier report's."""
+    for stale in folder.glob("*.pdf"):
+        outputs.remove(stale)
+    if not plots:
+        return []
+    from foveate.report.drawing import draw  # matplotlib takes a while to import
+
+    saved = []
+    for plot in plots:
+        drawing = draw(plot)
+        path = _free_path(folder, file_stem(plot.title.lower())[:120].strip("-"))
+        with outputs.writing(path) as scratch:
+            scratch.write_bytes(drawing.pdf)
+        saved.append(PagePlot(plot.title, drawing.svg, f"{folder.name}/{path.name}"))
+    return saved
+
+
+def _free_path(folder: Path, stem: str) -> Path:
+    path = folder / f"{stem}.pdf"
+    copies = 1
+    while path.exists():
+        copies += 1
+        path = folder / f"{stem}-{copies}.pdf"
+    return path

@@ -12,3 +12,11 @@ grid:
 cells:
   - {decoding: sample, method: "baseline,adaiat_released"}
   - {method: "baseline,pai,hgai,iat,adaiat_released"}
+paper:
+  table: adaiat_table1
+  title: Captions, in the layout of AdaIAT's Table 1
+  rows: {Model: model, Decoding: decoding.name, Method: method}
+  columns: metric
+  metrics: [chair_s, chair_i, f1, distinct_1]
+  names: {baseline: Original, adaiat_released: AdaIAT}
+  free_settings: [method.stats] # this experiment calibrates the models whose statistics were not released

@@ -10,3 +10,10 @@ grid: {model: "qwen2.5-vl-3b,qwen2.5-vl-7b", dataset: textvqa, protocol: carve, 
 cells:
   - {method: baseline}
   - {method: carve, method.stretch: true, method.p: "0.2,0.4,0.6,0.8,1.0", method.k: "1,2,3,4,5"}
+paper:
+  title: Accuracy, in the layout of CARVE's Figure 7
+  rows: {Model: model, p: method.p}
+  columns: method.k
+  column_prefix: "K = "
+  metrics: [accuracy]
+  names: {baseline: w/o CARVE}

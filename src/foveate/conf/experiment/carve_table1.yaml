@@ -12,3 +12,11 @@ grid:
 cells:
   - {method: baseline}
   - {method: carve_released, method.steps: "start,end,full"}
+paper:
+  table: carve_table1
+  title: Accuracy by steps, in the layout of CARVE's Table 1
+  rows: {Model: model, Steps: method.steps}
+  columns: dataset
+  metrics: [accuracy]
+  relative_gains: true
+  names: {baseline: w/o CARVE}

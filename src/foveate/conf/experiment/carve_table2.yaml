@@ -12,3 +12,11 @@ grid:
 cells:
   - {method: baseline}
   - {method: carve_released, method.layers: "[14,14],[20,20],[25,25],[10,15],[15,20],[20,25]"}
+paper:
+  table: carve_table2
+  title: Accuracy by layers, in the layout of CARVE's Table 2
+  rows: {Model: model, Layers: method.layers}
+  columns: dataset
+  metrics: [accuracy]
+  relative_gains: true
+  names: {baseline: w/o CARVE}

@@ -10,3 +10,10 @@ grid:
   dataset: textvqa
   protocol: carve
   method: baseline,sam_crop,yolo_crop,clip_crop,vicrop_rel_att,vicrop_grad_att,vicrop_pure_grad,carve_released
+paper:
+  table: carve_table3
+  title: Accuracy and latency, in the layout of CARVE's Table 3
+  rows: {Model: model, Measure: metric}
+  columns: method
+  metrics: [accuracy, latency_seconds]
+  names: {baseline: Original, sam_crop: SAM, yolo_crop: YOLO, clip_crop: CLIP, carve_released: CARVE}

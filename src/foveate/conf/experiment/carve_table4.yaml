@@ -15,3 +15,10 @@ cells:
       'Provide a comprehensive overview of the image.',
       'What do you see in this image?',
       'Explain what appears in the image.'
+paper:
+  table: carve_table4
+  title: Means over seeds, in the layout of CARVE's Table 4
+  rows: {Model: model, General instruction: method.general}
+  columns: metric
+  metrics: [accuracy, accuracy_std, relative_gain]
+  names: {baseline: w/o CARVE}

@@ -1,0 +1,240 @@
+"""Where each cell stands in the main table, and what it is compared with. Both follow from the configs alone.
+
+The table has a group of columns for each benchmark, a block of rows for each model, and a row for each method. Cells in
+the same block and benchmark differ only in their method and seed, so they can be compared.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from pathlib import PurePath
+from typing import Any, NamedTuple, Protocol
+
+from foveate.config import Config, Label, flatten
+from foveate.errors import InputError
+
+BENCHMARK_SETTINGS = ("dataset", "limit", "subset", "data")
+BLOCK_SETTINGS = ("model", "protocol", "decoding", "max_new_tokens", "dtype")
+DEFAULT_REFERENCES = ("baseline", "greedy")
+
+BENCHMARK_TITLES = {
+    "amber": "AMBER",
+    "aokvqa": "A-OKVQA",
+    "chair": "CHAIR",
+    "hrbench": "HR-Bench",
+    "mme": "MME",
+    "pope": "POPE",
+    "textvqa": "TextVQA",
+    "vstar": "V*",
+}
+EDITIONS = ("source", "part", "size")  # the settings of a dataset that make it another benchmark
+EDITION_TITLES = {"coco": "", "aokvqa": "A-OKVQA", "gqa": "GQA", "repope": "RePOPE", "4k": "4K", "8k": "8K"}
+METHOD_TITLES = {
+    "adaiat": "AdaIAT",
+    "baseline": "Baseline",
+    "carve": "CARVE",
+    "clip_crop": "CLIP crop",
+    "deco": "DeCo",
+    "dola": "DoLa",
+    "greedy": "Greedy",
+    "hgai": "HGAI",
+    "iat": "IAT",
+    "icd": "ICD",
+    "m3id": "M3ID",
+    "opera": "OPERA",
+    "pai": "PAI",
+    "random_crop": "Random crop",
+    "sam_crop": "SAM crop",
+    "second_look": "Second look",
+    "vcd": "VCD",
+    "vicrop_grad_att": "ViCrop grad-att",
+    "vicrop_pure_grad": "ViCrop pure-grad",
+    "vicrop_rel_att": "ViCrop rel-att",
+    "yolo_crop": "YOLO crop",
+    "zoom": "Zoom",
+    "zoomeye": "ZoomEye",
+}
+
+
+class Described(Protocol):
+    """A cell before or after it has run."""
+
+    @property
+    def label(self) -> Label: ...
+
+    @property
+    def config(self) -> Config: ...
+
+
+class Contender(NamedTuple):
+    """A row of the main table: a method, with the settings that tell it from other rows of that method."""
+
+    method: str
+    settings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join((self.method, *self.settings))
+
+    @property
+    def title(self) -> str:
+        name = "+".join(map(_method_title, self.method.split("+")))
+        return f"{name}, {' '.join(self.settings)}" if self.settings else name
+
+
+class Place(NamedTuple):
+    """Shared by the cells that differ only in their seed."""
+
+    benchmark: str
+    block: str
+    contender: Contender
+
+
+def find_places(cells: Sequence[Described]) -> list[Place]:
+    benchmarks = _told_apart(cells, [_benchmark_title(cell) for cell in cells], BENCHMARK_SETTINGS, lambda _: "")
+    blocks = _told_apart(cells, [checkpoint_name(cell) for cell in cells], BLOCK_SETTINGS, benchmarks.__getitem__)
+    return list(map(Place, benchmarks, blocks, map(_contender, cells)))
+
+
+def find_references(cells: Sequence[Described], places: Sequence[Place], reference: str | None) -> list[list[int]]:
+    """For each cell, the numbers of those that it is compared with, its reference first."""
+    groups: dict[tuple[str, str], dict[Contender, list[int]]] = defaultdict(dict)
+    for number, place in enumerate(places):
+        groups[place.benchmark, place.block].setdefault(place.contender, []).append(number)
+    if reference is not None and not any(_is_named(place.contender, reference) for place in places):
+        methods = ", ".join(dict.fromkeys(place.contender.method for place in places))
+        raise InputError(f"reference={reference} is not among the methods: {methods}")
+
+    references: list[list[int]] = [[] for _ in cells]
+    for group in groups.values():
+        scored_files = all(is_scored_file(cells[numbers[0]]) for numbers in group.values())
+        for contender, other in _pairs(list(group), reference, scored_files):
+            for number in group[contender]:
+                references[number] += _of_same_seed(cells, number, group[other])
+    return references
+
+
+def check_reference(cells: Sequence[Described], reference: str | None) -> None:
+    """Raise InputError now, rather than after the run, unless `reference` names one method."""
+    if reference is not None:
+        find_references(cells, find_places(cells), reference)
+
+
+def is_scored_file(cell: Described) -> bool:
+    """Another tool's predictions have no method of ours."""
+    return "method" not in cell.config
+
+
+def checkpoint(cell: Described) -> str:
+    """The hub id or folder that was run. For another tool's predictions, only the name that the user gave."""
+    if is_scored_file(cell):
+        return cell.label.model
+    return str(cell.config["model"]["path"])
+
+
+def checkpoint_name(cell: Described) -> str:
+    path = checkpoint(cell)
+    if is_scored_file(cell) or path == cell.config["model"].get("hub_id"):
+        return path.rpartition("/")[2]
+    return f"{PurePath(path).name or path} (as {cell.label.model})"
+
+
+def variant_settings(label: Label) -> dict[str, str]:
+    """The `key=value` texts of a label's variant, by key."""
+    texts = re.split(r" (?=[\w.]+=)", label.variant) if label.variant else []
+    return {text.partition("=")[0]: text for text in texts}
+
+
+def _contender(cell: Described) -> Contender:
+    shown_elsewhere = {*BENCHMARK_SETTINGS, *BLOCK_SETTINGS} - set(cell.config.get("method") or ()) | {"seed"}
+    settings = variant_settings(cell.label)
+    own = [text for key, text in settings.items() if key.partition(".")[0] not in shown_elsewhere]
+    return Contender(cell.label.method, tuple(own))
+
+
+def _method_title(method: str) -> str:
+    base, _, preset = method.rpartition("_")
+    if method not in METHOD_TITLES and base in METHOD_TITLES:
+        return f"{METHOD_TITLES[base]} ({preset})"
+    return METHOD_TITLES.get(method, method)
+
+
+def _benchmark_title(cell: Described) -> str:
+    name, dataset = cell.label.dataset, cell.config["dataset"]
+    if name == "custom" and dataset.get("path"):
+        return PurePath(str(dataset["path"])).stem or name
+    if name not in BENCHMARK_TITLES:
+        return name
+    editions = [str(dataset[key]) for key in EDITIONS if dataset.get(key)]
+    return " ".join([BENCHMARK_TITLES[name], *(EDITION_TITLES.get(each, each) for each in editions)]).strip()
+
+
+def _told_apart(
+    cells: Sequence[Described], titles: list[str], keys: tuple[str, ...], scope: Callable[[int], str]
+) -> list[str]:
+    """Where cells of one title and scope differ in the settings under `keys`, add enough of those to their titles."""
+    settings = [flatten({key: cell.config.get(key) for key in keys}) for cell in cells]
+    peers = defaultdict(list)
+    for number, title in enumerate(titles):
+        peers[title, scope(number)].append(settings[number])
+    telling = {group: _telling_keys(members) for group, members in peers.items()}
+    full_titles = []
+    for number, (title, own) in enumerate(zip(titles, settings, strict=True)):
+        texts = [_setting_text(key, own[key]) for key in telling[title, scope(number)] if own.get(key) is not None]
+        full_titles.append(", ".join(filter(None, [title, *texts])))
+    return full_titles
+
+
+def _telling_keys(settings: list[dict[str, Any]]) -> list[str]:
+    """A few keys whose values tell all these settings apart. The names of presets are tried first."""
+    keys = list(dict.fromkeys(key for each in settings for key in each))
+    chosen: list[str] = []
+    kinds = 1
+    for key in sorted(keys, key=lambda key: not key.endswith(".name")):
+        finer = len({repr([each.get(name) for name in (*chosen, key)]) for each in settings})
+        if finer > kinds:
+            chosen.append(key)
+            kinds = finer
+    return chosen
+
+
+def _setting_text(key: str, value: Any) -> str:
+    group, _, name = key.partition(".")
+    if name == "name":
+        return f"{value} {group}"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return f"{key.removeprefix('model.').removeprefix('dataset.')}={text}"
+
+
+def _is_named(contender: Contender, reference: str) -> bool:
+    """`reference` is a method's name, which some of its settings may follow."""
+    method, *settings = re.split(r" (?=[\w.]+=)", reference)
+    return method.lower() == contender.method.lower() and set(settings) <= set(contender.settings)
+
+
+def _pairs(contenders: list[Contender], reference: str | None, all_pairs: bool) -> list[tuple[Contender, Contender]]:
+    """Each contender with the reference. Scored files are also compared with each other, and always have one."""
+    if reference is None:
+        named = [each for each in contenders if each.method.lower() in DEFAULT_REFERENCES]
+    else:
+        named = [each for each in contenders if _is_named(each, reference)]
+        if len(named) > 1:
+            choices = " or ".join(f"reference=\"'{each}'\"" for each in named[:3])
+            raise InputError(f"reference={reference} was run with several settings: choose one, as in {choices}")
+    if not named and not all_pairs:
+        return []
+    first = (named or contenders)[0]
+    others = [each for each in contenders if each != first]
+    pairs = [(each, first) for each in others]
+    if all_pairs:
+        pairs += [(later, earlier) for earlier, later in combinations(others, 2)]
+    return pairs
+
+
+def _of_same_seed(cells: Sequence[Described], number: int, candidates: list[int]) -> list[int]:
+    """The candidate with this cell's seed. Failing that, any will do, unless the seed chose the samples."""
+    config = cells[number].config
+    same = [each for each in candidates if cells[each].config.get("seed") == config.get("seed")]
+    if same or config.get("subset"):
+        return same[:1]
+    return candidates[:1]

@@ -1,0 +1,72 @@
+"""How far a cell got, and what went wrong."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from foveate.report.inputs import ScoredCell
+
+MOST_REASONS = 3  # of each kind, in a table's notes
+
+
+@dataclass
+class Progress:
+    """How far a cell got."""
+
+    expected: int
+    answered: int
+    images: int
+    error: str | None  # why the whole cell failed
+    failures: list[tuple[str, str]]  # a sample's id, and why it failed
+    inactive: Counter[str]  # why the method could not act, and how often
+    unparsed: int
+    remarks: list[str]  # on how its answers were read and scored
+
+    @classmethod
+    def of(cls, cell: ScoredCell) -> "Progress":
+        return cls(
+            expected=cell.expected,
+            answered=len(cell.rows),
+            images=len({row.image for row in cell.rows}),
+            error=cell.error,
+            failures=[(sample.id, reason) for sample, reason in cell.failures],
+            inactive=Counter(row.record.inactive for row in cell.rows if row.record.inactive is not None),
+            unparsed=sum(row.judgement.unparsed for row in cell.rows),
+            remarks=_remarks(cell),
+        )
+
+    @property
+    def complete(self) -> bool:
+        return self.error is None and self.answered == self.expected
+
+    @property
+    def tally(self) -> dict[str, int]:
+        return {"unparsed": self.unparsed, "failed": len(self.failures), "inactive": self.inactive.total()}
+
+    def troubles(self) -> list[str]:
+        """Why the cell or its samples failed, and why its method could not act, commonest first."""
+        lines = [f"failed: {self.error}"] if self.error else []
+        failed = Counter(reason for _, reason in self.failures)
+        for kind, reasons in (("failed", failed), ("inactive", self.inactive)):
+            ranked = reasons.most_common()
+            lines += [f"{count} {kind}: {reason}" for reason, count in ranked[:MOST_REASONS]]
+            if len(ranked) > MOST_REASONS:
+                lines.append(f"{sum(count for _, count in ranked[MOST_REASONS:])} more {kind}: see samples.jsonl")
+        if self.unparsed:
+            lines.append(f"{self.unparsed} unparsed: the scorer could not read the answer")
+        return lines + self.remarks
+
+
+def _remarks(cell: ScoredCell) -> list[str]:
+    remarks = list(cell.notes)
+    judgements = [row.judgement for row in cell.rows]
+    unscored = sum(not judgement.counts and not judgement.unparsed for judgement in judgements)
+    if 0 < unscored < len(judgements):
+        remarks.append(f"{unscored} unscored: no reference answer")
+    misread = sum(judgement.misread for judgement in judgements)
+    if misread:
+        scorer = cell.config["protocol"]["scorer"]
+        remarks.append(
+            f"the {scorer} scorer misreads {misread} of the replies, as its authors' code would; "
+            "protocol.scorer=standard reads them"
+        )
+    return remarks

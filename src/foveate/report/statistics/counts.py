@@ -1,0 +1,87 @@
+"""Scored samples as arrays, which are all that the statistics need and a small part of their memory."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveate.report.inputs import Scored, ScoredCell
+
+Metrics = Callable[[Mapping[str, NDArray]], dict[str, NDArray]]  # as `Benchmark.metrics`
+
+
+@dataclass
+class Counts:
+    """The counts of one cell's samples, in id order, so that nothing depends on the order in which they finished."""
+
+    metrics: Metrics
+    ids: list[str]
+    images: list[Hashable]  # what each sample is drawn with: its image, or its bundle if it has one
+    names: list[str]
+    values: NDArray  # [samples, names]; NaN where a sample lacks a count
+
+    @classmethod
+    def of(cls, cell: ScoredCell) -> "Counts":
+        return cls.of_rows(cell.rows, cell.benchmark.metrics if cell.rows else lambda totals: {})
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[Scored], metrics: Metrics) -> "Counts":
+        scored = sorted((row for row in rows if row.judgement.counts), key=lambda row: row.sample.id)
+        counts = [row.judgement.counts for row in scored]
+        names = sorted(set().union(*counts))
+        values = np.empty((len(scored), len(names)))
+        for column, name in enumerate(names):
+            values[:, column] = [each.get(name, np.nan) for each in counts]
+        images = [row.sample.bundle or row.image for row in scored]
+        return cls(metrics, [row.sample.id for row in scored], images, names, values)
+
+    def only(self, ids: set[str]) -> "Counts":
+        """The counts of these samples, without any that none of them has."""
+        kept = [number for number, sample_id in enumerate(self.ids) if sample_id in ids]
+        if len(kept) == len(self.ids):
+            return self
+        values = self.values[kept]
+        present = ~np.isnan(values).all(axis=0)
+        return replace(
+            self,
+            ids=[self.ids[number] for number in kept],
+            images=[self.images[number] for number in kept],
+            names=[name for name, has in zip(self.names, present, strict=True) if has],
+            values=values[:, present],
+        )
+
+
+@dataclass
+class ImageSums:
+    """Counts summed for each image."""
+
+    metrics: Metrics
+    names: list[str]
+    sums: NDArray  # [images, names]
+
+    def evaluate(self, totals: NDArray) -> dict[str, NDArray]:
+        """Each metric for every row of `totals`, which is [rows, names]."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.metrics(dict(zip(self.names, totals.T, strict=True)))
+
+    def with_names(self, names: list[str]) -> "ImageSums":
+        """The same sums under a longer list of names, with zeros for the new ones."""
+        sums = np.zeros((len(self.sums), len(names)))
+        sums[:, [names.index(name) for name in self.names]] = self.sums
+        return ImageSums(self.metrics, names, sums)
+
+
+def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
+    """The sums of several cells over one list of all their images, so that they can be resampled alike."""
+    numbers: dict[Hashable, int] = {}
+    numbered = [[numbers.setdefault(image, len(numbers)) for image in cell.images] for cell in cells]
+    summed = []
+    for cell, images in zip(cells, numbered, strict=True):
+        columns = [np.bincount(images, column, len(numbers)) for column in np.nan_to_num(cell.values).T]
+        summed.append(ImageSums(cell.metrics, cell.names, np.stack(columns, axis=1)))
+    return summed
+
+
+def count_samples(cells: Iterable[Counts]) -> int:
+    return len(set().union(*(cell.ids for cell in cells)))

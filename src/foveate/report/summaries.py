@@ -1,0 +1,239 @@
+"""Each cell's figures and its differences from the reference. Every table and plot is drawn from these."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import stdev
+from typing import NamedTuple
+
+from foveate.config import Config, Label
+from foveate.report.inputs import ScoredCell, Sweep
+from foveate.report.metrics import MAIN_SPLITS, Measure, main_measures
+from foveate.report.places import Place, find_places, find_references, variant_settings
+from foveate.report.progress import Progress
+from foveate.report.statistics import Counts, Difference, Estimate, estimate
+from foveate.report.statistics.differences import compare, correct
+
+
+@dataclass(eq=False)
+class Summary:
+    """The figures of one cell, or their means over cells that differ only in the seed."""
+
+    label: Label
+    config: Config
+    place: Place
+    identity: str
+    progress: Progress  # for a mean, that of its first cell
+    versions: dict[str, list[str]]
+    hardware: list[str]
+    device: str | None
+    counts: dict[str, Counts]  # of the whole benchmark, under "", and of the splits that the main table shows
+    estimates: dict[str, Estimate]  # headline first
+    splits: dict[str, dict[str, Estimate]]
+    costs: dict[str, Estimate]
+    differences: dict["Summary", dict[Measure, Difference]] = field(default_factory=dict)  # its reference first
+    averaged: list["Summary"] = field(default_factory=list)  # for a mean, its cells
+
+    @property
+    def cells(self) -> list["Summary"]:
+        return self.averaged or [self]
+
+    @property
+    def headline(self) -> str | None:
+        return next(iter(self.estimates), None)
+
+    @property
+    def reference(self) -> "Summary | None":
+        return next(iter(self.differences), None)
+
+    @property
+    def gains(self) -> dict[Measure, Difference]:
+        """The differences from its reference."""
+        return self.differences[self.reference] if self.reference else {}
+
+    @property
+    def incomplete(self) -> str:
+        """What must stand beside every figure of an incomplete cell. Empty for a complete one."""
+        progresses = [cell.progress for cell in self.cells]
+        if all(progress.complete for progress in progresses):
+            return ""
+        answered = sum(progress.answered for progress in progresses)
+        return f"incomplete: {answered} of {sum(progress.expected for progress in progresses)}"
+
+    def measures(self) -> list[Measure]:
+        """All that it has a figure for."""
+        whole = [Measure(name) for name in self.estimates | self.costs]
+        return whole + [Measure(name, split) for split, estimates in self.splits.items() for name in estimates]
+
+    def figure(self, measure: Measure) -> Estimate | None:
+        if measure.split:
+            return self.splits.get(measure.split, {}).get(measure.metric)
+        return self.estimates.get(measure.metric) or self.costs.get(measure.metric)
+
+
+class Reading(NamedTuple):
+    """A cell and those that it is compared with, while their samples are in memory."""
+
+    number: int  # in the sweep
+    summary: Summary
+    cell: ScoredCell
+    references: dict[Summary, ScoredCell]
+
+
+@dataclass
+class Findings:
+    cells: list[Summary]  # in the sweep's order
+    entries: list[Summary]  # one for each place in the main table: a cell, or a mean over seeds
+    columns: dict[str, list[Measure]]  # of the main table, by benchmark
+
+    @property
+    def means(self) -> list[Summary]:
+        return [entry for entry in self.entries if entry.averaged]
+
+    def main_differences(self) -> Iterator[tuple[Summary, Measure, Difference]]:
+        """The comparisons that the main table makes."""
+        for entry in self.entries:
+            for measure in self.columns[entry.place.benchmark]:
+                if measure in entry.gains:
+                    yield entry, measure, entry.gains[measure]
+
+
+def summarise(sweep: Sweep) -> Findings:
+    return conclude({reading.number: reading.summary for reading in read_cells(sweep)})
+
+
+def read_cells(sweep: Sweep) -> Iterator[Reading]:
+    """Score the cells one by one. Only a reference stays in memory, until the last cell that needs it."""
+    places = find_places(sweep.cells)
+    references = find_references(sweep.cells, places, sweep.reference)
+    groups = defaultdict(list)
+    for number, place in enumerate(places):
+        groups[place.benchmark, place.block].append(number)
+    for numbers in groups.values():
+        needed = {reference for number in numbers for reference in references[number]}
+        kept: dict[int, tuple[Summary, ScoredCell]] = {}
+        for number in sorted(numbers, key=lambda number: len(references[number])):  # each after its references
+            cell = sweep.cells[number].score()
+            summary = _summarise_cell(cell, places[number])
+            others = dict(kept[reference] for reference in references[number])
+            summary.differences = {other: _differences([(summary, other)]) for other in others}
+            if number in needed:
+                kept[number] = summary, cell
+            yield Reading(number, summary, cell, others)
+
+
+def conclude(numbered: dict[int, Summary]) -> Findings:
+    """Take the means over seeds, choose the main table's columns, and correct all p-values."""
+    cells = [numbered[number] for number in sorted(numbered)]
+    entries = _over_seeds(cells)
+    columns = {}
+    for benchmark, group in by_benchmark(entries).items():
+        metrics = dict.fromkeys(name for entry in group for name in entry.estimates)
+        columns[benchmark] = main_measures(metrics, {split for entry in group for split in entry.splits})
+    findings = Findings(cells, entries, columns)
+
+    # A comparison outside the main table is one of very many, and is corrected for them all.
+    compared = [*cells, *findings.means]
+    correct([each for summary in compared for found in summary.differences.values() for each in found.values()])
+    correct([difference for _, _, difference in findings.main_differences()])
+    return findings
+
+
+def by_benchmark(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
+    groups = defaultdict(list)
+    for summary in summaries:
+        groups[summary.place.benchmark].append(summary)
+    return groups
+
+
+def short_names(summaries: Sequence[Summary]) -> dict[Summary, str]:
+    """Each one's method, with the other parts of its label that tell it from the rest."""
+    fields = telling_fields(summaries)
+    return {each: " ".join(filter(None, (getattr(each.label, name) for name in fields))) for each in summaries}
+
+
+def telling_fields(summaries: Sequence[Summary]) -> list[str]:
+    varying = {name for name in Label._fields if len({getattr(each.label, name) for each in summaries}) > 1}
+    return [name for name in Label._fields if name in varying or name == "method"]
+
+
+def _summarise_cell(cell: ScoredCell, place: Place) -> Summary:
+    whole = Counts.of(cell)
+    ids = defaultdict(set)
+    for row in cell.rows:
+        for split in cell.benchmark.splits_of(row.sample):
+            ids[split].add(row.sample.id)
+    parts = {split: whole.only(ids[split]) for split in sorted(ids)}
+    return Summary(
+        label=cell.label,
+        config=cell.config,
+        place=place,
+        identity=cell.identity,
+        progress=Progress.of(cell),
+        versions=cell.versions,
+        hardware=cell.hardware,
+        device=cell.device,
+        counts={"": whole} | {split: part for split, part in parts.items() if split in MAIN_SPLITS},
+        estimates=estimate([whole]),
+        splits={split: estimate([part]) for split, part in parts.items() if part.ids},
+        costs=_costs(cell),
+    )
+
+
+def _costs(cell: ScoredCell) -> dict[str, Estimate]:
+    costs = {}
+    shared = [row.record.seconds for row in cell.rows if row.record.seconds is not None]
+    if shared:
+        costs["gpu_seconds"] = Estimate(sum(shared), n=len(shared))
+    solo = [row.record.solo_seconds for row in cell.rows if row.record.solo_seconds is not None]
+    if solo and len(solo) == len(cell.rows):  # a part of the total would pass for a cheap method
+        costs["solo_seconds"] = Estimate(sum(solo), n=len(solo))
+    if cell.latency_seconds is not None:
+        costs["latency_seconds"] = Estimate(cell.latency_seconds, n=len(cell.rows))
+    return costs
+
+
+def _differences(seeds: list[tuple[Summary, Summary]]) -> dict[Measure, Difference]:
+    """Every metric on the whole benchmark, and the headline metric on the main splits."""
+    whole = compare([(ours.counts[""], theirs.counts[""]) for ours, theirs in seeds])
+    differences = {Measure(name): difference for name, difference in whole.items()}
+    headline = next(iter(whole), None)
+    for split in MAIN_SPLITS:
+        having = [(ours, theirs) for ours, theirs in seeds if split in ours.counts and split in theirs.counts]
+        found = compare([(ours.counts[split], theirs.counts[split]) for ours, theirs in having])
+        if headline in found:
+            differences[Measure(headline, split)] = found[headline]
+    return differences
+
+
+def _over_seeds(cells: list[Summary]) -> list[Summary]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.place].append(cell)
+    entries = {place: _mean(group) if len(group) > 1 else group[0] for place, group in groups.items()}
+    for mean in (entry for entry in entries.values() if entry.averaged):
+        pairs = defaultdict(list)
+        for cell in mean.averaged:
+            for other in cell.differences:
+                pairs[entries[other.place]].append((cell, other))
+        mean.differences = {other: _differences(seeds) for other, seeds in pairs.items()}
+    return list(entries.values())
+
+
+def _mean(cells: list[Summary]) -> Summary:
+    first = cells[0]
+    variant = " ".join(text for key, text in variant_settings(first.label).items() if key != "seed")
+    means = {}
+    for split in dict.fromkeys(split for cell in cells for split in cell.counts):
+        means[split] = estimate([cell.counts[split] for cell in cells if split in cell.counts])
+    estimates = means.pop("")
+    accuracies = [cell.estimates["accuracy"].value for cell in cells if "accuracy" in cell.estimates]
+    if len(accuracies) > 1:
+        estimates["accuracy_std"] = Estimate(stdev(accuracies), n=estimates["accuracy"].n)
+    costs = {
+        name: cost._replace(value=sum(cell.costs[name].value for cell in cells) / len(cells))
+        for name, cost in first.costs.items()
+        if all(name in cell.costs for cell in cells)
+    }
+    label = first.label._replace(variant=variant)
+    return replace(first, label=label, estimates=estimates, splits=means, costs=costs, differences={}, averaged=cells)

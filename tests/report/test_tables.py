@@ -1,0 +1,162 @@
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+from report_sweeps import HOSTILE, cell, fail_last, first, program, sweep, table1, three_benchmarks
+
+from foveate.report import latex
+from foveate.report.markup import as_markdown
+from foveate.report.paper import Paper
+from foveate.report.summaries import summarise
+from foveate.report.tables import make_tables
+
+# The text block of CVPR's and ICCV's style.
+TWO_COLUMNS = r"\documentclass[10pt,twocolumn]{article}\textwidth=6.875in\textheight=8.875in\columnsep=0.3125in"
+ONE_COLUMN = r"\documentclass{article}\textwidth=5.5in\usepackage{longtable}"  # NeurIPS's and ICLR's
+
+
+def tables_of(*cells, **options):
+    made = sweep(*cells, **options)
+    return make_tables(summarise(made), Paper.from_config(made.paper), made.note)
+
+
+def lines(table):
+    return [(row.block, *row.keys, *(entry.line for entry in row.entries)) for row in table.rows]
+
+
+def test_the_main_table():
+    table = tables_of(*three_benchmarks()).main
+    assert table.title == (
+        "Results on POPE (540 samples on 90 images), V* (191 samples on 191 images) "
+        "and CHAIR (100 samples on 100 images)"
+    )
+    assert [column.full_title for column in table.columns] == [
+        *("POPE Rand.↑", "POPE Pop.↑", "POPE Adv.↑", "POPE Acc.↑", "V* Acc.↑"),
+        *("CHAIR CS↓", "CHAIR CI↓", "CHAIR F1↑", "CHAIR D1↑"),
+    ]
+    assert [(block, len(rows)) for block, rows in table.blocks()] == [("llava-1.5-7b", 4), ("qwen2.5-vl-7b", 4)]
+    chair_s = [row.entries[5] for row in table.rows[:4]]
+    assert [(entry.line, entry.best) for entry in chair_s] == [
+        ("50.0", False),
+        ("43.0", False),  # significant alone, but not among 54 comparisons
+        ("36.0*", False),
+        ("29.0*", True),
+    ]
+    assert "| **29.0**\\* |" in as_markdown(table)
+    assert all(part in " ".join(table.caption) for part in ("hub/llava-1.5-7b", "from Baseline", "54 comparisons"))
+
+
+def test_headings_name_what_was_really_run():
+    tuned = cell("baseline", first(4, 8), model="llava-1.5-7b")
+    tuned.config["model"]["path"] = "/runs/finetune"
+    table = tables_of(tuned).main
+    assert table.rows[0].block == "finetune (as llava-1.5-7b)"
+    assert "/runs/finetune" in table.caption[0]
+
+
+def test_cells_that_cannot_be_compared_get_their_own_block_or_columns():
+    cells = [cell("baseline", first(4, 8)), cell("baseline", first(2, 8), decoding={"name": "sample"})]
+    table = tables_of(*cells, cell("baseline", first(1, 4), limit=4)).main
+    assert [column.group for column in table.columns] == ["quiz", "quiz, limit=4"]
+    assert [row.block for row in table.rows[:2]] == ["toy, greedy decoding", "toy, sample decoding"]
+    assert not any(entry.best or entry.mark for row in table.rows for entry in row.entries)
+
+
+def test_a_methods_setting_may_be_called_model():
+    cells = [cell("clip_crop", first(n, 8), settings={"model": name}) for n, name in ((2, "small"), (4, "big"))]
+    assert [line[1:] for line in lines(tables_of(*cells).main)] == [
+        ("CLIP crop, model=small", "25.0"),
+        ("CLIP crop, model=big", "50.0"),
+    ]
+
+
+def test_a_partial_figure_is_never_the_best():
+    cells = cell("baseline", first(2, 9)), cell("pai", first(3, 9)), fail_last(cell("carve", first(9, 9)), 1)
+    entries = [row.entries[0] for row in tables_of(*cells).main.rows]
+    assert [(entry.line, entry.best) for entry in entries] == [("22.2", False), ("33.3", True), ("100.0‡", False)]
+
+
+def time_columns(*cells):
+    table = tables_of(*cells).evidence[-1]
+    return {
+        column.title: [row.entries[at].text for row in table.rows] for at, column in enumerate(table.columns[4:], 4)
+    }
+
+
+def test_the_time_is_that_of_the_cell_alone():
+    assert time_columns(cell("baseline", first(4, 8))) == {"GPU time (s)": ["4.00"]}
+
+
+def test_shared_time_stands_in_only_under_its_own_name():
+    old = cell("baseline", first(4, 8))
+    old.rows[0].record.solo_seconds = None
+    assert time_columns(old) == {"GPU time, shared (s)": ["2.00"]}
+
+
+@pytest.mark.parametrize(("device", "title"), [("cpu", "CPU time (s)"), (None, "Time (s)")])
+def test_stored_cpu_seconds_are_never_called_gpu_time(device, title):
+    scored = replace(cell("baseline", first(4, 8)), device=device)
+    assert scored.config["device"] == "cuda"
+    assert list(time_columns(scored)) == [title]
+
+
+def test_times_from_different_hardware_say_so():
+    on_cpu = replace(cell("baseline", first(4, 8)), device="cpu", hardware=["Xeon"])
+    columns = time_columns(on_cpu, replace(cell("carve", first(4, 8)), hardware=["H100"]))
+    assert columns == {"Time (s)": ["4.00", "4.00"], "Hardware": ["Xeon", "H100"]}
+
+
+def test_remarks_on_the_scoring_are_shown_once():
+    cells = [cell(method, first(4, 8)) for method in ("a", "b")]
+    for each in cells:
+        each.notes, each.config["protocol"]["scorer"] = ["read as LLaVA's answers"], "official"
+    row = cells[1].rows[0]
+    cells[1].rows[0] = row._replace(judgement=replace(row.judgement, misread=True))
+    notes = tables_of(*cells).evidence[-1].notes
+    assert notes[0] == "a, b: read as LLaVA's answers"
+    assert notes[1].startswith("b: the official scorer misreads 1 of the replies")
+
+
+def compiled(source, preamble, folder):
+    """The text of each page. Nothing may reach beyond the margins."""
+    document = rf"{preamble}\usepackage{{booktabs}}\begin{{document}}{source}\end{{document}}"
+    (folder / "main.tex").write_text(document)
+    done = subprocess.run([program("pdflatex"), "-halt-on-error", "main"], cwd=folder, capture_output=True, input=b"")
+    log = done.stdout.decode(errors="replace")
+    assert done.returncode == 0 and not re.search("too large|Overfull", log), log
+    text = subprocess.check_output([program("pdftotext"), "-layout", "main.pdf", "-"], cwd=folder, text=True)
+    return text.split("\f")[:-1]
+
+
+def test_two_models_four_methods_and_three_benchmarks_fit_a_two_column_page(tmp_path):
+    table = tables_of(*three_benchmarks()).main
+    source = latex.paper_file(table, "run")
+    assert source.count(r"\begin{tabular}") == source.count(r"\label{tab:run}") == 1
+    (page,) = compiled(source, TWO_COLUMNS, tmp_path)
+    rows = [line for line in page.splitlines() if re.match(r" *(Baseline|VCD|PAI|AdaIAT) +\d", line)]
+    assert [re.findall(r"\d+\.\d+", row) for row in rows] == [[each.text for each in row.entries] for row in table.rows]
+
+
+def test_a_small_table_takes_one_column(tmp_path):
+    source = latex.paper_file(tables_of(*table1(["toy"], ["vstar"])).main, "run")
+    assert r"\begin{table}" in source and len(compiled(source, TWO_COLUMNS, tmp_path)) == 1
+
+
+def test_a_table_too_wide_and_too_long_for_a_page_loses_nothing(tmp_path):
+    cells = [cell(f"m{m}", first(1, 4), dataset=f"a-benchmark-{d}") for m in range(30) for d in range(12)]
+    pages = compiled(latex.paper_file(tables_of(*cells).main, "run"), TWO_COLUMNS, tmp_path)
+    assert "".join(pages).count("25.0") == 360
+
+
+def test_the_details_of_a_whole_paper_table_compile(tmp_path):
+    tables = tables_of(*table1(["qwen2.5-vl-3b", "qwen2.5-vl-7b", "llava-1.5-7b"], count=8), name="carve_table1")
+    pages = compiled(latex.appendix_file([*tables.paper, *tables.evidence]), ONE_COLUMN, tmp_path)
+    assert "".join(pages).count("87.5 (↑75.00)") == 12
+
+
+def test_text_stays_text_in_latex(tmp_path):
+    tables = tables_of(*(cell(text, first(2, 4)) for text in [*HOSTILE, "a--b"]), note=HOSTILE[4], name="a_b%")
+    text = "".join(compiled(latex.paper_file(tables.main, "a_b%"), TWO_COLUMNS, tmp_path))
+    for part in ("<script>alert(1)</script>", "=1+1", "50% & $x", "[red]a|b[/red]", r"\input{x} #", "(U+4E2D)", "a--b"):
+        assert part in text
