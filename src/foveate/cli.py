@@ -14,7 +14,7 @@ from foveate.errors import InputError
 COMMANDS = {
     "run": "generate, score and report: model=M method=X dataset=D, -m for a sweep, or experiment=E",
     "score": "score any tool's predictions: dataset=D predictions=FILE",
-    "report": "rebuild a run's tables and page from the store: output=DIR",
+    "report": "rebuild a run's tables and page, or combine those of several runs: DIR [DIR ...]",
     "prepare": "download and check what a run needs: dataset=D [model=M method=X], or experiment=E",
     "calibrate": "measure AdaIAT's statistics for a model",
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
@@ -77,6 +77,10 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
 
     options = _parser(command, CONF).parse_intermixed_args(arguments)
     sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
+    operands = [getattr(options, name) for name in OPERANDS.get(command, ())]
+    if command == "report":
+        operands = [text for text in options.overrides if "=" not in text or Path(text).is_dir()]
+        options.overrides = [text for text in options.overrides if text not in operands]
     overrides = [normalise(text) for text in options.overrides]
     if options.dry_run:
         overrides.append("dry_run=true")
@@ -89,7 +93,6 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
     from foveate import commands
 
     text = shlex.join(["foveate", command, *arguments])
-    operands = [getattr(options, name) for name in OPERANDS.get(command, ())]
     return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dir, operands))
 
 

@@ -16,10 +16,11 @@ from foveate.models.checkpoint import locate
 from foveate.report.inputs import Sweep
 from foveate.sweep import execute
 from foveate.sweep.building import build, build_methods
+from foveate.sweep.combine import combined
 from foveate.sweep.identity import digest
 from foveate.sweep.overrides import key_of, refuse_ineffective
 from foveate.sweep.preview import preview
-from foveate.sweep.restore import restored
+from foveate.sweep.restore import restored, saved_run
 from foveate.sweep.saved import holding
 from foveate.sweep.settings import BASELINE, Run, RunSettings, run_settings
 
@@ -78,11 +79,21 @@ def score(invocation: Invocation) -> bool:
 def report(invocation: Invocation) -> bool:
     settings = run_settings(invocation.configs)
     _check_logger(settings)
-    output = settings.output.resolve()
-    if not (output / "run.json").is_file():
-        raise InputError(f"{settings.output} holds no run.json: set output= to the folder of a run")
-    with holding(output), restored(output, invocation.configs, list(map(key_of, invocation.overrides))) as sweep:
-        return _report(sweep, output)
+    keys = list(map(key_of, invocation.overrides))
+    folders = list(dict.fromkeys(Path(name).expanduser() for name in invocation.operands)) or [settings.output]
+    rebuilds_one = not invocation.operands or (len(folders) == 1 and "output" not in keys)
+    if rebuilds_one:
+        saved_run(folders[0])  # before anything is written there
+        output = folders[0].resolve()
+        with holding(output), restored(output, invocation.configs, keys) as sweep:
+            return _report(sweep, output)
+
+    if (settings.output / "run.json").exists():
+        raise InputError(f"{settings.output} holds a run of its own: set output= to a new folder for the joint report")
+    sweep = combined(folders, invocation.configs, keys, invocation.text)
+    execute.check_report(settings, sweep.cells)
+    with holding(settings.output):
+        return _report(sweep, settings.output)
 
 
 def ask(invocation: Invocation) -> bool:
@@ -134,6 +145,7 @@ def prepare(invocation: Invocation) -> bool:
 def _unless_dry(asked: Run, action: Callable[[Run], bool], first_sweep: Callable[[Run], Run]) -> bool:
     if asked.settings.dry_run:
         planned = first_sweep(asked)
+        execute.check_report(planned.settings, planned.cells)
         return not planned.cells or preview(planned)
     _check_logger(asked.settings)
     return action(asked)
@@ -149,7 +161,6 @@ def _check_logger(settings: RunSettings) -> None:
 def _report(sweep: Sweep, output: Path) -> bool:
     from foveate.report.write import write_report  # not before bad input has had its answer
 
-    write_report(sweep, output)
-    pictures = ", and pictures/" if any(output.glob("pictures/*.png")) else ""
-    print(f"\nIn {output}: report.html, table.csv, table.md, table.tex, comparisons.csv, samples.jsonl{pictures}")
-    return execute.explain(sweep)
+    findings = write_report(sweep, output)
+    print(f"In {output}: report.html, table.md, table.tex, table.csv and more")
+    return execute.explain_progress([cell.progress for cell in findings.cells])

@@ -62,5 +62,7 @@ def test_plots_are_saved_as_pdf_in_place_of_earlier_ones(tmp_path):
     write_report(sweep(cell("baseline", first(2, 8)), cell("$x_$ 中", first(6, 8))), tmp_path)
     saved = [path.read_bytes() for path in tmp_path.glob("plots/*.pdf")]
     assert len(saved) == 2 and all(pdf.startswith(b"%PDF") and b"/Type3" not in pdf for pdf in saved)
+    edited = next(tmp_path.glob("plots/*.pdf"))
+    edited.write_text("edited by the user")
     write_report(sweep(cell("baseline", first(2, 8))), tmp_path)
-    assert list(tmp_path.glob("plots/*.pdf")) == []
+    assert list(tmp_path.glob("plots/*.pdf")) == [edited]

@@ -14,7 +14,7 @@ from report_sweeps import HOSTILE, cell, fail_last, first, questions, read_csv, 
 
 from foveate.benchmarks.base import Judgement
 from foveate.errors import InputError
-from foveate.report.inputs import StoredCell
+from foveate.report.inputs import LazyCell
 from foveate.report.markup import escape_markdown, printable
 from foveate.report.summaries import summarise
 from foveate.report.tables import make_tables
@@ -160,22 +160,21 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     assert max(map(len, lines)) <= columns
 
 
-@pytest.mark.parametrize(("height", "titles"), [(24, 1), (200, 3)])
-def test_the_terminal_adds_only_what_fits_its_screen(height, titles, monkeypatch, capsys):
-    monkeypatch.setenv("COLUMNS", "80")
+@pytest.mark.parametrize(("width", "height", "titles"), [(80, 24, 1), (100, 50, 2), (200, 200, 4)])
+def test_the_terminal_adds_only_what_fits_its_screen(width, height, titles, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setenv("LINES", str(height))
     print_tables(make_tables(summarise(sweep(*three_benchmarks())), None, ""))
     lines = capsys.readouterr().out.splitlines()
     assert lines[1].startswith("Results on POPE (540 samples on 90 images)")
     assert lines.count("") == titles
-    assert sum(1 + len(line) // 81 for line in lines) <= height - 3
+    assert sum(1 + len(line) // (width + 1) for line in lines) <= height - 3
 
 
 def test_the_users_files_are_neither_replaced_nor_deleted(tmp_path):
     cells = cell("baseline", first(4, 8)), cell("carve", first(5, 8))
     write_report(sweep(*cells), tmp_path)
-    edited_plot = next(tmp_path.glob("plots/*.pdf"))
-    mine = [edited_plot, tmp_path / "paper.csv", tmp_path / "pictures/cell1_mine.png"]
+    mine = [tmp_path / "plots/mine.pdf", tmp_path / "paper.csv", tmp_path / "pictures/cell1_mine.png"]
     for path in mine:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
@@ -200,7 +199,7 @@ def test_only_a_cell_and_its_reference_are_in_memory(tmp_path):
             return made
 
         planned = cell(method, [], dataset=dataset)
-        return StoredCell(planned.label, planned.config, score)
+        return LazyCell(planned.label, planned.config, score)
 
     cells = [stored(method, dataset) for method in ("a", "b", "c", "d", "baseline") for dataset in ("one", "two")]
     findings = write_report(sweep(*cells), tmp_path)

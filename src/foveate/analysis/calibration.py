@@ -31,9 +31,10 @@ def calibrate(run: Run) -> bool:
     run = captioning_run(run)
     if not run.cells:
         return True
-    with execute(run) as sweep:
-        if sweep is None:
+    with execute(run) as stored:
+        if stored is None:
             return True
+        sweep = stored.in_memory()
         if run.settings.logs_to_wandb:
             write_report(sweep, run.settings.output)
         explain(sweep)

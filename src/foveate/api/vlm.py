@@ -137,8 +137,9 @@ class Vlm:
                 from foveate.report.wandb_log import check_logger
 
                 check_logger(run.settings.logger)
-            with execute(run, Loaded(self.model, self._checkpoint), save=writes_files) as sweep:
-                assert sweep is not None
+            with execute(run, Loaded(self.model, self._checkpoint), save=writes_files) as stored:
+                assert stored is not None
+                sweep = stored.in_memory()
                 if writes_files:
                     write_report(sweep, run.settings.output)
                 explain(sweep)

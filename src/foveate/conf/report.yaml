@@ -1,3 +1,5 @@
 defaults: [run, _self_]
 
-# `output` names the folder of an earlier run or score. `logger`, `pictures` and `store` may differ from that run's.
+# One folder is rebuilt in place. `reference`, `logger`, `pictures` and `store` may differ from its run's.
+# Several folders are combined into `output`.
+output: outputs/report

@@ -110,7 +110,7 @@ def _series(axes: Axes, series: dict[str, list[Point]], joined: bool) -> dict[st
         at = [x.value + shift for x in xs], [y.value for y in ys]
         axes.errorbar(*at, yerr=_reach(ys), xerr=_reach(xs), fmt="none", color=colour, lw=0.8, alpha=0.45)
         # Unfilled, so that a point does not hide another in the same place.
-        style = {"ls": "-", "ms": 3.5} if joined else {"ls": "", "ms": 6, "mfc": "none", "mew": 1.3}
+        style: Any = {"ls": "-", "ms": 3.5} if joined else {"ls": "", "ms": 6, "mfc": "none", "mew": 1.3}
         (entries[name],) = axes.plot(*at, marker=marker, color=colour, lw=1.2, **style)
     axes.grid(axis="y", color="0.92", linewidth=0.6)
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))

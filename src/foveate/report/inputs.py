@@ -1,8 +1,8 @@
 """What a report is made from."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
 from foveate.config import Config, Label
@@ -16,7 +16,7 @@ class Scored(NamedTuple):
     image_digest: str = ""  # of the image's bytes, so that copies under several names count as one image
 
     @property
-    def image(self) -> Hashable:
+    def image(self) -> object:
         """Equal for samples on the same picture."""
         return self.image_digest or self.sample.image
 
@@ -46,7 +46,7 @@ class ScoredCell:
         return self
 
 
-class StoredCell(NamedTuple):
+class LazyCell(NamedTuple):
     """A cell that is read and scored only when the report comes to it, so that few are in memory at a time."""
 
     label: Label
@@ -54,12 +54,20 @@ class StoredCell(NamedTuple):
     score: Callable[[], ScoredCell]
 
 
+CellKind = TypeVar("CellKind", bound=ScoredCell | LazyCell, covariant=True)
+
+
 @dataclass
-class Sweep:
+class Sweep(Generic[CellKind]):
     name: str  # the experiment's, or "run" or "score"
     command: str  # remakes this report
-    cells: Sequence[ScoredCell | StoredCell]
+    cells: Sequence[CellKind]
     note: str = ""  # shown with every table
     versions: dict[str, str] = field(default_factory=dict)
     reference: str | None = None  # the method that the others are compared with; None is the baseline
     paper: dict[str, Any] | None = None  # the experiment's `paper` settings: a published table and its layout
+
+    def in_memory(self) -> "Sweep[ScoredCell]":
+        """With all its cells scored at once."""
+        whole: Sweep = self
+        return replace(whole, cells=[cell.score() for cell in self.cells])

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, Protocol
 from foveate.config import Config, Label, flatten
 from foveate.errors import InputError
 
-BENCHMARK_SETTINGS = ("dataset", "limit", "subset", "data")
+BENCHMARK_SETTINGS = ("dataset", "limit", "subset")
 BLOCK_SETTINGS = ("model", "protocol", "decoding", "max_new_tokens", "dtype")
+NOT_CONDITIONS = r"model\.(\w+\..+|parameters_billions)"
 DEFAULT_REFERENCES = ("baseline", "greedy")
 
 BENCHMARK_TITLES = {
@@ -146,9 +147,13 @@ def variant_settings(label: Label) -> dict[str, str]:
 
 
 def _contender(cell: Described) -> Contender:
-    shown_elsewhere = {*BENCHMARK_SETTINGS, *BLOCK_SETTINGS} - set(cell.config.get("method") or ()) | {"seed"}
-    settings = variant_settings(cell.label)
-    own = [text for key, text in settings.items() if key.partition(".")[0] not in shown_elsewhere]
+    """The settings of a label's variant, but for the seed and those that choose its block or benchmark."""
+    own = []
+    for key, text in variant_settings(cell.label).items():
+        is_condition = key.partition(".")[0] in BENCHMARK_SETTINGS + BLOCK_SETTINGS
+        of_method = key in (cell.config.get("method") or ()) or re.fullmatch(NOT_CONDITIONS, key)
+        if key != "seed" and (of_method or not is_condition):
+            own.append(text)
     return Contender(cell.label.method, tuple(own))
 
 
@@ -173,7 +178,7 @@ def _told_apart(
     cells: Sequence[Described], titles: list[str], keys: tuple[str, ...], scope: Callable[[int], str]
 ) -> list[str]:
     """Where cells of one title and scope differ in the settings under `keys`, add enough of those to their titles."""
-    settings = [flatten({key: cell.config.get(key) for key in keys}) for cell in cells]
+    settings = [_conditions(cell.config, keys) for cell in cells]
     peers = defaultdict(list)
     for number, title in enumerate(titles):
         peers[title, scope(number)].append(settings[number])
@@ -185,13 +190,19 @@ def _told_apart(
     return full_titles
 
 
+def _conditions(config: Config, keys: tuple[str, ...]) -> dict[str, Any]:
+    """A model's groups of settings are only defaults for the methods and protocols, which hold their own copies."""
+    settings = flatten({key: config.get(key) for key in keys})
+    return {key: value for key, value in settings.items() if not re.fullmatch(NOT_CONDITIONS, key)}
+
+
 def _telling_keys(settings: list[dict[str, Any]]) -> list[str]:
-    """A few keys whose values tell all these settings apart. The names of presets are tried first."""
+    """A few keys whose values tell all these settings apart. Presets' names come first, and false is as absent."""
     keys = list(dict.fromkeys(key for each in settings for key in each))
     chosen: list[str] = []
     kinds = 1
     for key in sorted(keys, key=lambda key: not key.endswith(".name")):
-        finer = len({repr([each.get(name) for name in (*chosen, key)]) for each in settings})
+        finer = len({repr([each.get(name) or None for name in (*chosen, key)]) for each in settings})
         if finer > kinds:
             chosen.append(key)
             kinds = finer

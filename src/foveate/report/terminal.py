@@ -17,6 +17,7 @@ NARROWEST = 48
 NAME_WIDTH = 24  # characters that a row's name may claim before the table is cut into pieces; a longer one wraps
 MOST_TROUBLES = 4
 RESERVED_LINES = 4  # for the command, the list of files and the next prompt
+SAID_ELSEWHERE = ("p", "Holm p", "Unparsed", "Failed", "Inactive")  # columns that the verdicts and alerts sum up
 GAP = " " * COLUMN_GAP
 
 
@@ -40,8 +41,7 @@ def print_tables(tables: Tables) -> None:
 
 
 def _brief(table: Table) -> Table:
-    """Without the p-values, which the verdicts sum up."""
-    return table.with_columns([at for at, column in enumerate(table.columns) if column.title not in ("p", "Holm p")])
+    return table.with_columns([at for at, column in enumerate(table.columns) if column.title not in SAID_ELSEWHERE])
 
 
 def _published_verdicts(table: Table, always: bool) -> list[str]:

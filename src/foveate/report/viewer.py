@@ -109,7 +109,7 @@ def _answer(row: Scored) -> tuple:
 
 def _pictures(views: list[list[Case]], pool: Pool) -> dict[int, list[int]]:
     """The panels of as many cases as the caps allow, by the case's id(). Views take turns."""
-    drawn: dict[Hashable, list[int]] = {}
+    drawn: dict[object, list[int]] = {}
     pixels = 0
     for case in islice(in_turn([new_images_first(cases[:MOST_TRIES]) for cases in views]), MOST_TRIES):
         key = _picture_key(case)
@@ -126,12 +126,12 @@ def _pictures(views: list[list[Case]], pool: Pool) -> dict[int, list[int]]:
     return {id(case): drawn.get(_picture_key(case)) or drawn.get(_plain_key(case), []) for case in cases}
 
 
-def _picture_key(case: Case) -> Hashable:
+def _picture_key(case: Case) -> object:
     looked = case.ours and (case.ours.record.focus or case.ours.record.box)
     return id(case.ours) if looked else _plain_key(case)
 
 
-def _plain_key(case: Case) -> Hashable:
+def _plain_key(case: Case) -> object:
     return case.sample.image, case.sample.target
 
 

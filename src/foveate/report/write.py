@@ -73,11 +73,10 @@ def _read(sweep: Sweep, samples_file: BinaryIO) -> Digest:
     for number, summary, cell, others in read_cells(sweep):
         summaries[number] = summary
         samples_file.writelines(data.to_json(line) + b"\n" for line in data.sample_lines(cell))
-        for other in list(others) or [None]:
-            cases = all_cases(cell, others[other] if other else None)
-            views.append(View.of(summary, other, cases, view_count))
-            if other is summary.reference:
-                showcases[summary] = showcase(cases, max(cell.config.get("pictures") or 0, logged))
+        cases: dict[Summary | None, list[Case]] = {other: all_cases(cell, theirs) for other, theirs in others.items()}
+        cases = cases or {None: all_cases(cell, None)}
+        views += [View.of(summary, other, its_cases, view_count) for other, its_cases in cases.items()]
+        showcases[summary] = showcase(cases[summary.reference], max(cell.config.get("pictures") or 0, logged))
     findings = conclude(summaries)
     return Digest(findings, views, {cell: showcases[cell] for cell in findings.cells})
 

@@ -2,29 +2,45 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Sample, Scorer, select
 from foveate.benchmarks.formats.known_formats import Fields
 from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.benchmarks.scoring.targets import with_target_counts
 from foveate.errors import InputError
+from foveate.images import ImageFile, ImageSource
 from foveate.records import Record
-from foveate.report.inputs import Scored, ScoredCell
+from foveate.report.inputs import LazyCell, Scored, ScoredCell
 from foveate.sweep.building import build
 from foveate.sweep.cell import Cell, Failures, Found
 from foveate.sweep.identity import digest
+from foveate.sweep.plan import image_digest
 from foveate.sweep.settings import ScoringSpec
 from foveate.sweep.store import Store
 
 
-def collect(cells: Sequence[Cell], store: Store, failures: Failures) -> list[ScoredCell]:
-    uses: dict[str, Counter[str]] = defaultdict(Counter)  # how many samples each record serves
+class Origin(NamedTuple):
+    """What really made a cell's records, as far as the store recorded it."""
+
+    versions: dict[str, list[str]]
+    hardware: list[str]
+    device: str | None
+
+
+def collect(cells: Sequence[Cell], store: Store, failures: Failures) -> list[LazyCell]:
+    """Each cell is read and scored when it is asked for, and not kept."""
+    by_key = defaultdict(list)
     for cell in cells:
-        uses[cell.key].update(_record_keys(cell, store))
-    return [_from_store(cell, store, uses[cell.key], failures) for cell in cells]
+        by_key[cell.key].append(cell)
+    return [
+        LazyCell(cell.label, cell.spec.config, partial(_from_store, cell, by_key[cell.key], store, failures))
+        for cell in cells
+    ]
 
 
 def _record_keys(cell: Cell, store: Store) -> list[str]:
@@ -33,51 +49,60 @@ def _record_keys(cell: Cell, store: Store) -> list[str]:
     return [item.key for item in cell.items]
 
 
-def _from_store(cell: Cell, store: Store, uses: Counter[str], failures: Failures) -> ScoredCell:
-    spec, found = cell.spec, cell.find(store)
-    answered, images, failed = [], [], list(cell.unreadable)
-    for item, key, stored in zip(cell.items, _record_keys(cell, store), found, strict=True):
+def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Failures) -> ScoredCell:
+    """`sharers` are all cells with this one's key, whose samples may be served by the same records."""
+    found, keys = cell.find(store), _record_keys(cell, store)
+    own_uses = Counter(keys)
+    all_uses = Counter(key for sharer in sharers for key in _record_keys(sharer, store))
+    answered, image_digests, failed = [], [], list(cell.unreadable)
+    for item, key, stored in zip(cell.items, keys, found, strict=True):
         if stored:
-            record = stored.record
-            if uses[key] > 1 and record.seconds:  # made once, so paid for once
-                record = replace(record, seconds=record.seconds / uses[key])
-            answered.append((item.sample, record))
-            images.append(item.image_digest)
+            answered.append((item.sample, _paid_once(stored.record, own_uses[key], all_uses[key])))
+            image_digests.append(item.image_digest)
         elif f"{cell.key}/{key}" in failures:
             failed.append((item.sample, failures[f"{cell.key}/{key}"]))
     rows: list[Scored] = []
-    with cell.guarded():
-        judged = _judge(cell.benchmark, answered, spec.scorer) if answered else []
-        rows = [row._replace(image_digest=image) for row, image in zip(judged, images, strict=True)]
+    if answered:
+        with cell.guarded():
+            rows = _judge(cell.benchmark, answered, cell.spec.scorer, image_digests)
     timing = cell.find_latency(store)
     untimed = None if timing else failures.get(f"{cell.key}/{cell.latency_key}")
     benchmark: Any = getattr(cell, "benchmark", None)  # a cell that failed early has none, and no rows either
-    scored = ScoredCell(
+    return ScoredCell(
         cell.label,
-        spec.config,
-        digest([cell.key, cell.label, spec.scorer, *_record_keys(cell, store)]),
+        cell.spec.config,
+        digest([cell.key, cell.label, cell.spec.scorer, *keys]),
         benchmark,
         len(cell.samples),
         rows,
         failed,
         cell.error or failures.get(repr(cell.label)) or untimed,
         timing.seconds if timing else None,
+        *origin(found, store),
     )
-    _note_origin(scored, cell, [stored for stored in found if stored], store)
-    return scored
 
 
-def _note_origin(scored: ScoredCell, cell: Cell, found: Sequence[Found], store: Store) -> None:
-    """Fill in the versions, the hardware and the device that really made a cell's records."""
-    described = map(store.describe, dict.fromkeys(stored.cell_key for stored in found))
+def _paid_once(record: Record, own_uses: int, all_uses: int) -> Record:
+    """A record's time, divided among the samples that it serves: in the whole sweep and, for solo time, in its cell."""
+    if all_uses == 1:
+        return record
+    seconds, solo_seconds = record.seconds, record.solo_seconds
+    return replace(
+        record, seconds=seconds and seconds / all_uses, solo_seconds=solo_seconds and solo_seconds / own_uses
+    )
+
+
+def origin(found: Iterable[Found | None], store: Store) -> Origin:
+    records = [stored for stored in found if stored]
+    described = map(store.describe, dict.fromkeys(stored.cell_key for stored in records))
     identities = [stored.identity for stored in described if stored]
     names = dict.fromkeys(name for identity in identities for name in identity.versions)
-    scored.versions = {name: _distinct(each.versions.get(name) for each in identities) for name in names}
-    scored.hardware = _distinct(stored.record.hardware for stored in found)
     devices = {identity.device for identity in identities}
-    if cell.key and store.is_v1(cell.key):  # a run saved by release 0.1.0, whose store did not record its device
-        devices = {cell.spec.config["device"]}
-    scored.device = devices.pop() if len(devices) == 1 else None
+    return Origin(
+        versions={name: _distinct(each.versions.get(name) for each in identities) for name in names},
+        hardware=_distinct(stored.record.hardware for stored in records),
+        device=devices.pop() if len(devices) == 1 else None,
+    )
 
 
 def _distinct(values: Iterable[str | None]) -> list[str]:
@@ -115,10 +140,27 @@ def _prediction_files(spec: ScoringSpec) -> list[Path]:
     return [Path(str(name)).expanduser() for name in names]
 
 
-def _judge(benchmark: Benchmark, found: Sequence[tuple[Sample, Record]], scorer: Scorer) -> list[Scored]:
+def _judge(
+    benchmark: Benchmark, found: Sequence[tuple[Sample, Record]], scorer: Scorer, image_digests: Sequence[str] = ()
+) -> list[Scored]:
     samples = [sample for sample, _ in found]
     judgements = benchmark.judge(samples, [record.prediction for _, record in found], scorer)
+    digests = image_digests or _digests_of_copies(samples)
     return [
-        Scored(sample, record, with_target_counts(judgement, sample, record))
-        for (sample, record), judgement in zip(found, judgements, strict=True)
+        Scored(sample, record, with_target_counts(judgement, sample, record), image)
+        for (sample, record), judgement, image in zip(found, judgements, digests, strict=True)
     ]
+
+
+def _digests_of_copies(samples: Sequence[Sample]) -> list[str]:
+    """Scoring needs no image, so a file is read only if it has another's size, to see if it is a copy."""
+    by_size = defaultdict(list)
+    for image in {sample.image for sample in samples}:
+        if isinstance(image, ImageFile):
+            with suppress(OSError):
+                by_size[image.path.stat().st_size].append(image)
+    digests: dict[ImageSource, str] = {}
+    for image in (image for images in by_size.values() if len(images) > 1 for image in images):
+        with suppress(InputError):
+            digests[image] = image_digest(image.read())
+    return [digests.get(sample.image, "") for sample in samples]

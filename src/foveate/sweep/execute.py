@@ -14,16 +14,19 @@ from foveate.benchmarks.base import some
 from foveate.config import Config
 from foveate.errors import InputError
 from foveate.models.checkpoint import Checkpoint
-from foveate.report.inputs import ScoredCell, Sweep
+from foveate.report.inputs import CellKind, LazyCell, ScoredCell, Sweep
+from foveate.report.paper import Paper
+from foveate.report.places import Described, check_reference
+from foveate.report.progress import Progress
 from foveate.sweep import cluster
 from foveate.sweep.cell import Cell, Failures, missing_work
-from foveate.sweep.collect import collect, collect_files
+from foveate.sweep.collect import collect, collect_files, origin
 from foveate.sweep.plan import WHOLE, Planner
 from foveate.sweep.preflight import check_device, preflight
 from foveate.sweep.processes import Assignment, LocalRank, local_workers, progress_bar, work_here, work_in_processes
 from foveate.sweep.reuse import name_cells, reuse_remark, why_regenerated
 from foveate.sweep.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
-from foveate.sweep.settings import Run, ScoringSpec, run_settings
+from foveate.sweep.settings import Run, RunSettings, ScoringSpec, run_settings
 from foveate.sweep.store import Store
 
 if TYPE_CHECKING:
@@ -42,9 +45,10 @@ class Loaded(NamedTuple):
 
 
 @contextmanager
-def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterator[Sweep | None]:
+def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterator[Sweep[LazyCell] | None]:
     """Gives None on the torchrun ranks that do not finish last. Without `save`, only the store is written to."""
     output = run.settings.output
+    check_report(run.settings, run.cells)
     planner = Planner(run.settings, loaded.checkpoint if loaded else None)
     if save:
         check_output(output)
@@ -64,8 +68,8 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
         failures = _generate(run, cells, planner, loaded)
 
     saved = _saved(run, cells, planner.store, failures)
+    saved.versions |= _origin(cells, planner.store)
     sweep = make_sweep(saved, collect(cells, planner.store, failures))
-    saved.versions = sweep.versions
     if not save:
         yield sweep
         return
@@ -75,14 +79,21 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
 
 
 @contextmanager
-def score(configs: Sequence[Config], command: str) -> Iterator[Sweep]:
+def score(configs: Sequence[Config], command: str) -> Iterator[Sweep[ScoredCell]]:
     output = run_settings(configs).output
     check_output(output)
     cells = collect_files([ScoringSpec.of(config) for config in configs])
+    check_report(run_settings(configs), cells)
     saved = SavedRun(id=run_id(configs, [cell.identity for cell in cells]), command=command, configs=list(configs))
     with holding(output):
         save_run(saved, output)
         yield make_sweep(saved, cells)
+
+
+def check_report(settings: RunSettings, cells: Sequence[Described]) -> None:
+    """Refuse now the settings that would otherwise fail only once everything has been generated."""
+    check_reference(cells, settings.reference)
+    Paper.from_config(settings.paper)
 
 
 def plan_checked(run: Run, planner: Planner, needs_loading: bool = True) -> list[Cell]:
@@ -113,26 +124,29 @@ def load_checked(run: Run) -> tuple[Loaded, list[Cell]]:
     return Loaded(load_model(cells[0], run.settings.device), cells[0].checkpoint), cells
 
 
-def make_sweep(saved: SavedRun, cells: list[ScoredCell]) -> Sweep:
+def make_sweep(saved: SavedRun, cells: Sequence[CellKind]) -> Sweep[CellKind]:
     settings = run_settings(saved.configs)
     note = " ".join(filter(None, [ScoringSpec.of(saved.configs[0]).note, saved.remark]))
-    versions = saved.versions | _origin(cells)
-    return Sweep(settings.name, saved.command, cells, note, versions, settings.reference, settings.paper)
+    return Sweep(settings.name, saved.command, cells, note, saved.versions, settings.reference, settings.paper)
 
 
-def explain(sweep: Sweep) -> bool:
+def explain(sweep: Sweep[ScoredCell]) -> bool:
+    return explain_progress([Progress.of(cell) for cell in sweep.cells])
+
+
+def explain_progress(cells: Sequence[Progress]) -> bool:
     """Say why cells are incomplete, each reason once. Returns whether all are complete."""
     ids_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
-    for cell in sweep.cells:
-        for sample, reason in cell.failures:
-            ids_by_reason[reason][sample.id] = None
+    for cell in cells:
+        for sample_id, reason in cell.failures:
+            ids_by_reason[reason][sample_id] = None
         if cell.error:
             ids_by_reason.setdefault(cell.error, {})
     for reason, ids in list(ids_by_reason.items())[:MAX_REASONS]:
         log.error("%s", f"{reason} (id {some(ids, MAX_REASONS)})" if ids else reason)
     if len(ids_by_reason) > MAX_REASONS:
         log.error("%d more failures are listed in samples.jsonl", len(ids_by_reason) - MAX_REASONS)
-    return all(cell.complete for cell in sweep.cells)
+    return all(cell.complete for cell in cells)
 
 
 def _check_rank(run: Run, planner: Planner) -> None:
@@ -197,10 +211,11 @@ def _saved(run: Run, cells: Sequence[Cell], store: Store, failures: Failures) ->
     )
 
 
-def _origin(cells: Sequence[ScoredCell]) -> dict[str, str]:
+def _origin(cells: Sequence[Cell], store: Store) -> dict[str, str]:
     """The versions and hardware that made the answers, which need not be those of this process."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
-        for name, found in (cell.versions | {"hardware": cell.hardware}).items():
+        made_with = origin(cell.find(store), store)
+        for name, found in (made_with.versions | {"hardware": made_with.hardware}).items():
             values[name] |= dict.fromkeys(found)
     return {name: " and ".join(found) for name, found in values.items() if found}

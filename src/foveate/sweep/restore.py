@@ -15,6 +15,7 @@ from foveate.sweep.execute import make_sweep
 from foveate.sweep.plan import Planner
 from foveate.sweep.saved import SavedCell, SavedRun, read_run
 from foveate.sweep.settings import Run, ScoringSpec
+from foveate.sweep.store import Store
 
 MAY_DIFFER = ("logger", "pictures", "store", "reference")  # from the saved run's
 
@@ -26,26 +27,44 @@ def restored(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -
     `asked` are the configs of the command line, which set the `overridden` keys.
     """
     folder = folder.resolve()
+    saved = saved_run(folder)
+    _apply_overrides(saved, asked, overridden, folder)
+    with where_it_ran(saved):
+        if saved.cells:
+            cells, store = replan(saved, folder)
+            yield make_sweep(saved, collect(cells, store, saved.failures))
+        else:
+            yield make_sweep(saved, collect_files([ScoringSpec.of(config) for config in saved.configs]))
+
+
+def saved_run(folder: Path) -> SavedRun:
     saved = read_run(folder)
     if saved is None:
-        raise InputError(f"{folder} holds no run.json: set output= to the folder of a run")
-    _apply_overrides(saved, asked, overridden, folder)
+        raise InputError(f"{folder} holds no run.json: name the output folder of a run")
+    return saved
+
+
+@contextmanager
+def where_it_ran(saved: SavedRun) -> Iterator[None]:
+    """Find files and classes as the run did."""
+    sys.path.extend(path for path in saved.python_path if path not in sys.path)
     with chdir(saved.folder if Path(saved.folder).is_dir() else "."):
-        sys.path.extend(saved.python_path)
-        if not saved.cells:
-            yield make_sweep(saved, collect_files([ScoringSpec.of(config) for config in saved.configs]))
-            return
-        run = Run.of(saved.configs)
-        planner = Planner(run.settings)
-        cells = []
-        for spec, state in zip(run.cells, saved.cells, strict=True):
-            cell = Cell(spec, state.error, seeded=state.seeded, timed_on=state.timed_on)
-            if state.keys:
-                cell.key, *cell.borrowed = state.keys
-            planner.plan_samples(cell)
-            cells.append(cell)
-        _refuse_if_answers_are_lost(saved, cells, planner, folder)
-        yield make_sweep(saved, collect(cells, planner.store, saved.failures))
+        yield
+
+
+def replan(saved: SavedRun, folder: Path) -> tuple[list[Cell], Store]:
+    """The run's cells under the keys that they had, which takes no model and none of the methods' files."""
+    run = Run.of(saved.configs)
+    planner = Planner(run.settings)
+    cells = []
+    for spec, state in zip(run.cells, saved.cells, strict=True):
+        cell = Cell(spec, state.error, seeded=state.seeded, timed_on=state.timed_on)
+        if state.keys:
+            cell.key, *cell.borrowed = state.keys
+        planner.plan_samples(cell)
+        cells.append(cell)
+    _refuse_if_answers_are_lost(saved, cells, planner, folder)
+    return cells, planner.store
 
 
 def _apply_overrides(saved: SavedRun, asked: Sequence[Config], overridden: Sequence[str], folder: Path) -> None:

@@ -1,10 +1,12 @@
 """Reads what release 0.1.0 wrote: the `cell.json` of a `v1` store, and its `run.json`."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import xxhash
+from omegaconf import OmegaConf
 
 from foveate import outputs
 from foveate.config import Config
@@ -45,6 +47,7 @@ def run_from_v1(saved: Config) -> Config:
     for config in configs:
         if config.get("model"):
             config["model"].setdefault("tiles", False)
+        config["paper"] = _paper_settings(str(config["name"]))
     cells = [
         {"keys": [key] if key else [], "error": error, "seeded": config.get("seeded", False)}
         for key, error, config in zip(saved.get("keys", ()), saved.get("errors", ()), configs, strict=False)
@@ -62,6 +65,16 @@ def adopt_v1_output(folder: Path) -> None:
     for path in [*(folder / name for name in outputs.REPORT_FILES), *folder.glob("pictures/*.png")]:
         if path.is_file() and abs(path.stat().st_mtime - page.stat().st_mtime) < REPORT_SECONDS:
             outputs.adopt(path)
+
+
+@cache
+def _paper_settings(experiment: str) -> Any:
+    """Release 0.1.0 knew the layout of a paper's table by its experiment's name."""
+    for path in (Path(__file__).parents[1] / "conf" / "experiment").glob("*.yaml"):
+        if path.stem == experiment:
+            preset: Any = OmegaConf.to_container(OmegaConf.load(path))
+            return preset.get("paper")
+    return None
 
 
 def _is_code_hash(value: object) -> bool:

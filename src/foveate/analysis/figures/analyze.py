@@ -41,9 +41,10 @@ class AnalysisSettings(Settings):
 
 def analyze(run: Run) -> bool:
     output = run.settings.output
-    with execute(measuring_run(run)) as sweep:
-        if sweep is None:
+    with execute(measuring_run(run)) as stored:
+        if stored is None:
             return True
+        sweep = stored.in_memory()
         complete = explain(sweep)
         measured = sweep.cells[0]
         if not measured.complete:
@@ -101,7 +102,7 @@ def _probe(name: str, cls: type, **arguments: Any) -> Config:
     return arguments | {"name": name, "_target_": f"{cls.__module__}.{cls.__name__}"}
 
 
-def _draw_adaiat(sweep: Sweep, output: Path) -> bool:
+def _draw_adaiat(sweep: Sweep[ScoredCell], output: Path) -> bool:
     write_report(sweep, output)
     mentions = Mentions(sweep.cells[0])
     complete = [cell for cell in sweep.cells if cell.complete]

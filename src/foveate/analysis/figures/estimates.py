@@ -1,13 +1,12 @@
 """Any statistic of sums, with the reports' interval: a bootstrap over images."""
 
 from collections.abc import Callable, Iterable, Mapping
-from types import SimpleNamespace
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import Benchmark, Judgement
+from foveate.benchmarks.base import Judgement
+from foveate.report import statistics
 from foveate.report.inputs import Scored
 from foveate.report.statistics import Counts, Estimate
 
@@ -21,10 +20,8 @@ def estimate(terms: Terms, statistic: Callable[[Sums], NDArray], between_images:
     It rests on the images that define it alone or, if it compares one image with another, on all.
     """
     rows = [row._replace(judgement=Judgement(counts)) for row, counts in terms]
-    counts = Counts(cast(Benchmark, SimpleNamespace(metrics=lambda sums: {"": statistic(sums)})), rows)
-    if between_images:
-        counts.support = {"": counts.images}
-    return counts.estimates().get("", Estimate(np.nan, n=len(rows)))
+    counts = Counts.of_rows(rows, lambda sums: {"": statistic(sums)})
+    return statistics.estimate([counts], between_images).get("", Estimate(np.nan, n=len(rows)))
 
 
 def mean(values: Iterable[tuple[Scored, float]]) -> Estimate:

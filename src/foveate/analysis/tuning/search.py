@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,9 +18,10 @@ from foveate.config import Config
 from foveate.errors import InputError
 from foveate.methods.base import Steering
 from foveate.report.inputs import ScoredCell, Sweep
-from foveate.report.metrics import metric, tabled
-from foveate.report.statistics import Counts, paired_difference
-from foveate.report.tables import interval
+from foveate.report.metrics import main_metrics, metric
+from foveate.report.statistics import Counts, estimate
+from foveate.report.statistics.differences import compare, correct
+from foveate.report.tables.table import counted, interval_text
 from foveate.report.write import write_report
 from foveate.sweep.building import build_methods
 from foveate.sweep.cluster import under_torchrun
@@ -149,42 +151,50 @@ def choose_crop(tried: list[ScoredCell], tuning: Tuning) -> ScoredCell:
 
 
 def _scores(cell: ScoredCell) -> dict[str, float]:
-    return {name: found.value for name, found in Counts.of(cell).estimates().items()}
+    return {name: found.value for name, found in estimate([Counts.of(cell)]).items()}
 
 
 def _baseline(spec: CellSpec) -> CellSpec:
     return spec.with_method(BASELINE, steer=None)
 
 
-def _stage(run: Run, name: str) -> Sweep:
+def _stage(run: Run, name: str) -> Sweep[ScoredCell]:
     """A sweep with its own report, in a folder of that name."""
     place = {"name": f"{run.settings.name}_{name}", "output": str(run.settings.output / name)}
     stage = Run.of([config | place for config in run.configs], run.command, run.launcher_arguments)
-    with execute(stage) as sweep:
-        assert sweep is not None
+    with execute(stage) as stored:
+        assert stored is not None
+        sweep = stored.in_memory()
         write_report(sweep, stage.settings.output)
     return sweep
 
 
-def _compare(finalists: list[ScoredCell], path: Path) -> None:
+def _compare(finalists: Sequence[ScoredCell], path: Path) -> None:
     """Print and save the paired differences, the winner's first."""
     names = [cell.label.variant or "baseline" for cell in finalists]
-    images = Counts.of(finalists[0]).images
-    print(f"\nHeld out: {images:,} image{'s' * (images != 1)}; differences with 95% intervals")
+    counts = [Counts.of(cell) for cell in finalists]
+    pairs = [(2, 1), (2, 0), (1, 0)] if len(finalists) == 3 else [(1, 0)]
+    compared = {(ours, theirs): compare([(counts[ours], counts[theirs])]) for ours, theirs in pairs}
+    # As in a report, the printed comparisons are corrected for each other, and the rest for all.
+    correct([difference for found in compared.values() for difference in found.values()])
+    correct([found[name] for found in compared.values() for name in main_metrics(found)])
+
+    print(f"\nHeld out: {counted(len(set(counts[0].images)), 'image')}; differences with 95% intervals")
     rows = []
-    for ours, theirs in [(2, 1), (2, 0), (1, 0)] if len(finalists) == 3 else [(1, 0)]:
-        differences = paired_difference(finalists[ours], finalists[theirs])
-        for name, (change, reference, verdict) in differences.items():
+    for (ours, theirs), differences in compared.items():
+        for name, difference in differences.items():
+            change, reference = difference.estimate, difference.reference
             value = reference + change.value
             rows.append(
                 {"cell": names[ours], "against": names[theirs], "metric": name, "value": value, "reference": reference}
-                | dict(zip(("difference", "low", "high", "n"), change, strict=True), verdict=verdict)
+                | dict(zip(("difference", "low", "high", "n"), change, strict=True))
+                | {"verdict": difference.verdict, "p_value": difference.p_value, "p_holm": difference.p_holm}
             )
-            if name in tabled(differences):
-                show = metric(name).show
+            if name in main_metrics(differences):
+                shown = metric(name)
                 print(
-                    f"  {metric(name).title}: {names[ours]} {show(value)}, {names[theirs]} {show(reference)}: "
-                    f"{show(change.value, '+')} {interval(name, change, '+')} {verdict}"
+                    f"  {shown.title}: {names[ours]} {shown.show(value)}, {names[theirs]} {shown.show(reference)}: "
+                    f"{shown.show_change(change.value)} {interval_text(name, change, signed=True)} {difference.verdict}"
                 )
     save_rows(rows, path)
 

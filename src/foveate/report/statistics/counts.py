@@ -1,6 +1,6 @@
 """Scored samples as arrays, which are all that the statistics need and a small part of their memory."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ class Counts:
 
     metrics: Metrics
     ids: list[str]
-    images: list[Hashable]  # what each sample is drawn with: its image, or its bundle if it has one
+    images: list[object]  # what each sample is drawn with: its image, or its bundle if it has one
     names: list[str]
     values: NDArray  # [samples, names]; NaN where a sample lacks a count
 
@@ -74,7 +74,7 @@ class ImageSums:
 
 def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
     """The sums of several cells over one list of all their images, so that they can be resampled alike."""
-    numbers: dict[Hashable, int] = {}
+    numbers: dict[int] = {}
     numbered = [[numbers.setdefault(image, len(numbers)) for image in cell.images] for cell in cells]
     summed = []
     for cell, images in zip(cells, numbered, strict=True):
