@@ -81,6 +81,8 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
     if command == "report":
         operands = [text for text in options.overrides if "=" not in text or Path(text).is_dir()]
         options.overrides = [text for text in options.overrides if text not in operands]
+        if len(operands) > 1:
+            options.overrides.insert(0, "name=report")  # unless the user gives another
     overrides = [normalise(text) for text in options.overrides]
     if options.dry_run:
         overrides.append("dry_run=true")

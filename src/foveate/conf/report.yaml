@@ -1,5 +1,4 @@
 defaults: [run, _self_]
 
 # One folder is rebuilt in place. `reference`, `logger`, `pictures` and `store` may differ from its run's.
-# Several folders are combined into `output`.
-output: outputs/report
+# Several folders are combined into `output`, which is then outputs/report by default.
