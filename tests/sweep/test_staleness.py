@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +195,22 @@ def test_a_live_session_never_stores_old_code_under_the_new_files_key(vlm, toy_r
     vlm.evaluate("custom", [held], store="store")
     del sys.modules["says"]
     assert answer(*toy_run, *method) == "new"
+
+
+def test_a_module_that_the_user_imported_is_watched_too(vlm, user_method, monkeypatch):
+    monkeypatch.setattr("foveate.sweep.sources._process_start", lambda: time.time())  # as if Python had just started
+    user_method("says", says(imports="WORD = Path('w.txt').read_text()\nMARK = '!'", answer="WORD + MARK"))
+    sys.path.append(str(Path("mine").resolve()))
+    put_word("w.txt", "old")
+    module = __import__("says")
+    for _ in range(2):
+        vlm.evaluate("custom", [module.Mine()], store="store")
+    module.MARK = "?"
+    vlm.evaluate("custom", [module.Mine()], store="store")
+    del sys.modules["says"]
+    put_word("w.txt", "new")
+    vlm.evaluate("custom", [__import__("says").Mine()], store="store")
+    assert sorted(json.loads(line)["prediction"] for line in stored()) == ["new!", "old!", "old?"]
 
 
 def test_arrays_in_a_method_object_count_in_full(vlm, user_method):

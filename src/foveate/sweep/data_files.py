@@ -15,6 +15,7 @@ from foveate.errors import is_installed
 from foveate.outputs import LEDGER
 
 ABSENT = "absent"
+UNKNOWN = "unknown"  # equals no file's hash
 SYSTEM_FOLDERS = ("/dev/null", "/dev/urandom", "/proc/", "/sys/", "/etc/")
 # What these parts of foveate open, they open for themselves, even when a user's script called them.
 OWN_CODE = tuple(str(Path(__file__).parents[1] / part) for part in ("api", "sweep", "engine", "models", "report"))
@@ -54,6 +55,19 @@ def watch_reads(source: Path) -> None:
     if not _watched:
         sys.addaudithook(_note_open)
     _watched.add(str(source))
+
+
+def watch_late(source: Path, texts: Iterable[str], process_start: float) -> None:
+    """Watch a module that the user may have imported unseen. Each file that its text names then counts as read."""
+    if str(source) in _watched:
+        return
+    watch_reads(source)
+    for text in texts:
+        for path in named_by(text, [Path(), source.parent]):
+            if _is_input(path.absolute()):
+                is_as_imported = path.stat().st_ctime < process_start
+                digest = content_digest(path) if is_as_imported else UNKNOWN
+                _reads[str(source)].add(Read(os.path.relpath(path), digest))
 
 
 def reads_of(sources: Iterable[Path]) -> set[Read]:

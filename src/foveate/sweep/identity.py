@@ -178,13 +178,11 @@ def _code(roots: frozenset[str]) -> tuple[list[Source], dict[str, str], dict[str
     found = sources.reachable(roots)
     code = {root: _unknown() for root in roots if sources.find_file(root) is None}  # typed into a notebook
     for source in found:
-        if not source.is_builtin:
-            data_files.watch_reads(source.path)
         if sources.is_running(source):
             code[source.module] = source.digest
         else:
             code[source.module] = _unknown()
-            log.warning("%s was saved after Python started, so this run's results will not be reused", source.path)
+            log.warning("%s changed after Python started, so this run's results will not be reused", source.path)
     return found, code, _versions(found)
 
 

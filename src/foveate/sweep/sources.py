@@ -10,6 +10,7 @@ import importlib
 import importlib.util
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,7 +33,9 @@ class Source:
     module: str
     path: Path
     digest: str
-    imports: frozenset[str]
+    imports: frozenset[str] = frozenset()
+    texts: frozenset[str] = frozenset()  # its string literals
+    constants: tuple[tuple[str, object], ...] = ()  # the globals that it sets once, to a number or a text
 
     @property
     def is_builtin(self) -> bool:
@@ -60,9 +63,14 @@ def is_running(source: Source) -> bool:
     """Whether this process runs the file as it is now on disk. Python does not notice an edit after the import."""
     if not source.is_loaded:
         _note_before_import(source)
-    elif source.path not in _imported and source.path.stat().st_ctime < _process_start():
+        return True
+    if source.path not in _imported and source.path.stat().st_ctime < _process_start():
         _imported[source.path] = source.digest
-    return _imported.get(source.path) == source.digest
+    if not source.is_builtin:
+        data_files.watch_late(source.path, source.texts, _process_start())
+    present = vars(sys.modules[source.module])  # in a notebook, a constant can be set from outside
+    keeps_constants = all(repr(present.get(name, value)) == repr(value) for name, value in source.constants)
+    return keeps_constants and _imported.get(source.path) == source.digest
 
 
 def reachable(roots: Iterable[str]) -> list[Source]:
@@ -131,12 +139,26 @@ def _parse(module: str, path: Path, text: bytes) -> Source:
     try:
         tree = ast.parse(text)
     except SyntaxError:  # importing it will say so, with the line
-        return Source(module, path, xxhash.xxh3_64_hexdigest(text), frozenset())
+        return Source(module, path, xxhash.xxh3_64_hexdigest(text))
     if b".__doc__" not in text:  # else a docstring may be a prompt
         _drop_docstrings(tree)
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     digest = xxhash.xxh3_64_hexdigest(ast.dump(tree).encode())
-    return Source(module, path, digest, frozenset(_imports(tree, package)))
+    imports = frozenset(_imports(tree, package))
+    if _top(module) == "foveate":
+        return Source(module, path, digest, imports)
+    literals = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+    texts = frozenset(value for value in literals if isinstance(value, str))
+    return Source(module, path, digest, imports, texts, tuple(_constants(tree)))
+
+
+def _constants(tree: ast.Module) -> Iterator[tuple[str, object]]:
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    assignments = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
+    for statement in tree.body:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value)) if assignments[name] == 1:
+                yield name, value
 
 
 def _drop_docstrings(tree: ast.Module) -> None:
