@@ -4,7 +4,7 @@
 
 DATA holds pope/ and coco/, as for `foveate run data=DATA`. Both sides start from the image file, and end with token
 ids. The work is the first POPE question of one image, and then all 18. `generate` costs the same for each question,
-as it encodes the image for each, so by default it takes one batch of 3 and is scaled up. `--full` gives it all 18.
+as it encodes the image for each, so by default it takes one batch of 2 and is scaled up. `--full` gives it all 18.
 """
 
 import argparse
@@ -18,7 +18,8 @@ import torch
 from PIL.Image import Image
 
 from foveate.benchmarks.base import Sample
-from foveate.engine.driver import Engine, Scene
+from foveate.engine.driver import Engine
+from foveate.engine.jobs import Scene
 from foveate.engine.passes import Plan
 from foveate.images import load_image
 from foveate.methods.base import Question
@@ -27,10 +28,11 @@ from foveate.models.base import Model
 from foveate.models.loading import load
 from foveate.sweep.building import build
 from foveate.sweep.compose import compose
+from foveate.sweep.settings import CellSpec
 
 BRIEF = "\nAnswer the question using a single word or phrase."
 NEW_TOKENS = 32
-SHORT_BATCH = 3
+SHORT_BATCH = 2
 
 
 class Timing(NamedTuple):
@@ -92,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
 
     (config,) = compose("run", ["dataset=pope", f"data={options.data}"])
-    everything = build(config["dataset"]).samples()
+    everything = build(CellSpec.of(config).dataset).samples()
     samples = [sample for sample in everything if sample.image == everything[0].image]
     model = load("HuggingFaceTB/SmolVLM-256M-Instruct", tiles=False)
     run_foveate(model, samples[:1])  # reads the weights from disk, for both sides

@@ -82,6 +82,9 @@ class Event:
 def fake_gpus(free_bytes):
     """As many GPUs as `free_bytes` has numbers, for this thread."""
     functions = {
+        "is_available": lambda: True,
+        "set_device": lambda device: None,
+        "empty_cache": lambda: None,
         "Event": Event,
         "current_stream": lambda device=None: None,
         "mem_get_info": lambda device: (free_bytes[torch.device(device).index],) * 2,

@@ -20,6 +20,7 @@ COMMANDS = {
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
     "tune": "search a method's settings, and test the winner on held-out images",
     "ask": 'ask about one image: IMAGE "QUESTION" [method=X ...]',
+    "check": "compare a model, as foveate runs it, with transformers' generate: model=M",
     "store": "list what a store holds, or remove cells from it",
 }
 OPERANDS = {"ask": ("image", "question")}  # what a command takes before its overrides

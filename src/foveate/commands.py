@@ -123,6 +123,21 @@ def ask(invocation: Invocation) -> bool:
     return True
 
 
+def check(invocation: Invocation) -> bool:
+    for key in map(key_of, invocation.overrides):
+        if key.partition(".")[0] not in ("model", "dtype", "device", "gpus_per_worker"):
+            raise InputError(f"{key} has no effect on `foveate check`, which takes a model, its dtype and its device")
+    asked = invocation.run
+    spec = asked.only_cell("`foveate check` takes one model")
+    loaded, _ = execute.load_checked(asked)
+    from foveate.api.adapter_check import check_adapter  # imports torch
+
+    differences = check_adapter(loaded.model)
+    verdict = "differs from" if differences else "agrees with"
+    print(f"{spec.label.model} in {spec.dtype} {verdict} transformers' generate", *differences, sep="\n  ")
+    return not differences
+
+
 def prepare(invocation: Invocation) -> bool:
     asked = invocation.run
     if asked.settings.dry_run:

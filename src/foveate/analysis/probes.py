@@ -79,6 +79,8 @@ class AttentionEntropy(Method):
 
     def check(self, shape: Shape) -> None:
         check_depth(as_window(self.layers), shape)
+        if shape.recurrent:
+            raise InputError("CARVE's entropy figures need attention in every layer, and this model has recurrent ones")
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {}

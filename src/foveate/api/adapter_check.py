@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from foveate.engine.driver import Engine, Scene
+from foveate.engine.driver import Engine
+from foveate.engine.jobs import Scene
 from foveate.engine.passes import Pass, Plan, Result
 from foveate.models.base import Model
 from foveate.models.style import Style
@@ -109,7 +110,7 @@ def _run_together(model: Model, cases: Sequence[Case], references: Sequence[Refe
     for case, reference in zip(cases, references, strict=True):
         passes.append(Pass(case.images, case.text, NEW_TOKENS, track=reference.tracked))
     scene = Scene(lambda: cases[0].images[0], [(None, partial(_ask, passes))])
-    (outcome,) = (outcome for batch in Engine(model, len(cases)).run([scene]) for outcome in batch)
+    (outcome,) = (outcome for batch in Engine(model).run([scene]) for outcome in batch)
     if outcome.error:
         raise outcome.error
     return outcome.value

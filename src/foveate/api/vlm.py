@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from foveate.models.base import Model
 
 NOT_FROM_PYTHON = ("workers", "hydra", "dry_run")  # one model, in this process
+LOADING = ("dtype", "device", "gpus_per_worker")
 ASK_FOR_FILES = ("output", "name", "pictures")
 
 
@@ -49,7 +50,7 @@ def wrap(network: Any, processor: Any, *overrides: str, config_dir: Path | str |
     """
     from foveate.models.loading import adapt
 
-    refuse_ineffective(overrides, (*NOT_FROM_PYTHON, "dtype", "device", "model.path", "model.family"), "on `wrap`")
+    refuse_ineffective(overrides, (*NOT_FROM_PYTHON, *LOADING, "model.path", "model.family"), "on `wrap`")
     model = adapt(network, processor)
     shape = model.shape
     known = [OmegaConf.load(path) for path in sorted((CONF / "model").glob("*.yaml"))]
@@ -109,6 +110,12 @@ class Vlm:
     def caption(self, images: Any, method: str | Method = "baseline", *overrides: str, **settings: Any) -> Any:
         """Describe one image, or each of a list, with the protocol's prompt."""
         return self.ask(images, "", method, "task=caption", *overrides, **settings)
+
+    def check(self) -> list[str]:
+        """How this model differs, run by foveate, from transformers' `generate`. The list is empty if it does not."""
+        from foveate.api.adapter_check import check_adapter
+
+        return check_adapter(self.model)
 
     def evaluate(
         self,
@@ -181,7 +188,7 @@ class Vlm:
 def _how_loaded(config: Config) -> Config:
     spec = CellSpec.of(config)
     model = {"name": spec.model.name, "path": spec.model.path, "type": spec.model.type} | spec.model.options
-    return {f"model.{key}": value for key, value in model.items()} | {"dtype": spec.dtype, "device": config["device"]}
+    return {f"model.{key}": value for key, value in model.items()} | {key: config[key] for key in LOADING}
 
 
 def _paired(images: Any, question: Any) -> list[tuple[Picture, str]]:

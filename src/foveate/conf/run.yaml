@@ -17,7 +17,8 @@ dtype: auto # float32 on a CPU; on a GPU the protocol's, or else the model's own
 data: null # a folder with local copies of the benchmarks
 
 device: auto # cpu or cuda
-workers: null # null is one for each GPU
+workers: null # null is as many as the GPUs can hold copies of the model
+gpus_per_worker: null # spread each model over this many GPUs; null is the fewest that hold it
 batch_size: null # null is chosen from free memory
 compile: false # compile the decoder with torch.compile
 dry_run: false

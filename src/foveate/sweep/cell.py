@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Sample
@@ -12,7 +13,7 @@ from foveate.config import Label
 from foveate.errors import InputError, describe
 from foveate.methods.base import Method, Steering
 from foveate.methods.protocol import Wording
-from foveate.models.checkpoint import Checkpoint
+from foveate.models.checkpoint import BYTES_PER_NUMBER, Checkpoint
 from foveate.records import Record
 from foveate.sweep.identity import Provenance, digest
 from foveate.sweep.settings import CellSpec
@@ -60,6 +61,14 @@ class Cell:
     @property
     def label(self) -> Label:
         return self.spec.label
+
+    @cached_property
+    def weight_bytes(self) -> int | None:
+        """What the model's weights take once loaded. Before the download, only a preset can say."""
+        if self.checkpoint:
+            return self.checkpoint.weight_bytes(self.spec.dtype)
+        parameters = self.spec.model.parameters
+        return parameters * BYTES_PER_NUMBER[self.spec.dtype] if parameters else None
 
     @property
     def keys(self) -> list[str]:

@@ -18,11 +18,12 @@ from foveate.errors import InputError, describe
 from foveate.files import replacing
 from foveate.sweep.cell import Cell, Failures
 from foveate.sweep.compose import run_hydra
+from foveate.sweep.gpus import LocalRank
 from foveate.sweep.hardware import gpu_count
 from foveate.sweep.identity import digest
 from foveate.sweep.plan import Planner, Shard
 from foveate.sweep.preflight import check_device
-from foveate.sweep.processes import Assignment, LocalRank, work_in_processes, work_on_assignment, work_on_shard
+from foveate.sweep.processes import Assignment, work_on_all_gpus, work_on_assignment, work_on_shard
 from foveate.sweep.settings import Launcher, Run, run_settings
 
 CPUS_PER_GPU = 8  # images are decoded and masked on the host, beside the GPU
@@ -167,7 +168,7 @@ def _job(config: DictConfig) -> None:
         elif gpu_count() == 1:
             failures = work_on_assignment(assignment, shard, LocalRank())
         else:
-            failures = work_in_processes(assignment, shard, gpu_count(), lambda samples: None)
+            failures = work_on_all_gpus(assignment, shard, lambda samples: None)
     with replacing(folder / f"failures-{config.job}.json") as scratch:
         scratch.write_text(json.dumps(failures))
 

@@ -21,9 +21,17 @@ from foveate.report.progress import Progress
 from foveate.sweep import cluster
 from foveate.sweep.cell import Cell, Failures, missing_work
 from foveate.sweep.collect import collect, collect_files, origin
+from foveate.sweep.gpus import LocalRank
 from foveate.sweep.plan import WHOLE, Planner
 from foveate.sweep.preflight import check_device, preflight
-from foveate.sweep.processes import Assignment, LocalRank, local_workers, progress_bar, work_here, work_in_processes
+from foveate.sweep.processes import (
+    Assignment,
+    local_workers,
+    progress_bar,
+    work_here,
+    work_in_processes,
+    work_on_all_gpus,
+)
 from foveate.sweep.reuse import name_cells, reuse_remark, why_regenerated
 from foveate.sweep.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
 from foveate.sweep.settings import Run, RunSettings, ScoringSpec, run_settings
@@ -121,7 +129,7 @@ def load_checked(run: Run) -> tuple[Loaded, list[Cell]]:
     from foveate.sweep.worker import load_model  # imports torch
 
     assert cells[0].checkpoint is not None
-    return Loaded(load_model(cells[0], run.settings.device), cells[0].checkpoint), cells
+    return Loaded(load_model(cells[0], run.settings, LocalRank()), cells[0].checkpoint), cells
 
 
 def make_sweep(saved: SavedRun, cells: Sequence[CellKind]) -> Sweep[CellKind]:
@@ -192,10 +200,12 @@ def _generate(run: Run, cells: Sequence[Cell], planner: Planner, loaded: Loaded 
         return work_here(work, settings, LocalRank(), model=loaded.model)
     if settings.launcher:
         return cluster.work_through_launcher(run, cells)
-    if local_workers(settings) == 1:
+    if all(local_workers(settings, cell) == 1 for cell in work.cells):
         return work_here(work, settings, LocalRank())
     with progress_bar(len(work.todo)) as bar:
-        return work_in_processes(Assignment.of(cells), WHOLE, local_workers(settings), bar.update)
+        if settings.workers:
+            return work_in_processes(Assignment.of(cells), WHOLE, settings.workers, bar.update)
+        return work_on_all_gpus(Assignment.of(cells), WHOLE, bar.update)
 
 
 def _saved(run: Run, cells: Sequence[Cell], store: Store, failures: Failures) -> SavedRun:

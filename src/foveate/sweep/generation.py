@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 __all__ = ["Outcome", "Scene"]
 
 
-def load_model(cell: Cell, device: str, family: type[Model] | None) -> Model:
+def load_model(cell: Cell, devices: list[str], family: type[Model] | None) -> Model:
     assert cell.checkpoint is not None
-    return load(cell.checkpoint, cell.spec.dtype, device, family, cell.spec.model.tiles)
+    return load(cell.checkpoint, cell.spec.dtype, devices, family, cell.spec.model.tiles)
 
 
 def run_scenes(

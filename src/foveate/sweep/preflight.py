@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from foveate.errors import InputError
 from foveate.host import usable_cores
-from foveate.models.checkpoint import BYTES_PER_NUMBER
-from foveate.sweep import hardware
+from foveate.sweep import gpus, hardware
 from foveate.sweep.cell import Cell
 from foveate.sweep.settings import RunSettings
 
@@ -56,20 +55,12 @@ def check_device(device: str) -> None:
 def preflight(settings: RunSettings, cells: Sequence[Cell]) -> Preflight:
     """Describe the device, each model's fit and the downloads of the cells that have work to do."""
     lines = [f"device: {_describe_device(settings)}"]
-    room = _memory_bytes(settings)
     too_large = {}
     for cell in cells:
-        size = _weight_bytes(cell)
-        model = f"{cell.label.model} in {cell.spec.dtype}"
-        if size is None:
-            lines.append(f"{model}: its size is not known before the download")
-        elif room is None:
-            lines.append(f"{model}: {_gb(size)} of weights")
-        elif size < room:
-            lines.append(f"{model}: {_gb(size)} of weights, fits in {_gb(room)}")
-        else:
-            advice = "dtype=bfloat16" if cell.spec.dtype == "float32" else "a device with more memory"
-            too_large[cell] = f"{model} has {_gb(size)} of weights, which does not fit in {_gb(room)}; try {advice}"
+        try:
+            lines.append(_describe_fit(cell, settings))
+        except InputError as error:
+            too_large[cell] = str(error)
     lines += _downloads([cell for cell in cells if cell not in too_large])
     return Preflight(list(dict.fromkeys(lines)), too_large)
 
@@ -84,36 +75,46 @@ def _describe_device(settings: RunSettings) -> str:
     return f"cuda ({names or 'none found'})"
 
 
-def _memory_bytes(settings: RunSettings) -> int | None:
-    """What one worker's model may fill. None if the work runs on hardware that cannot be seen from here."""
-    gpus = hardware.driver().gpus
-    if settings.launcher or (settings.device == "cuda" and not gpus):
-        return None
-    if settings.device == "cpu":
-        return hardware.host_memory_bytes() // (settings.workers or 1)
-    return min(gpu.memory_bytes for gpu in gpus)
+def _describe_fit(cell: Cell, settings: RunSettings) -> str:
+    model = f"{cell.label.model} in {cell.spec.dtype}"
+    if cell.weight_bytes is None:
+        return f"{model}: its size is not known before the download"
+    line = f"{model}: {_gb(cell.weight_bytes)} of weights"
+    if settings.launcher or (settings.device == "cuda" and not gpus.gpu_bytes()):
+        return line  # the work runs on hardware that cannot be seen from here
+    return f"{line}, fits in {check_fit(cell, settings, gpus.LocalRank(0, settings.workers or 1))}"
 
 
-def _weight_bytes(cell: Cell) -> int | None:
-    if cell.checkpoint:
-        return cell.checkpoint.weight_bytes(cell.spec.dtype)
-    weights = _preset_weights(cell)
-    return weights * BYTES_PER_NUMBER[cell.spec.dtype] if weights else None
+def check_fit(cell: Cell, settings: RunSettings, rank: gpus.LocalRank) -> str:
+    """The memory that one worker's model may fill, in words. Raises InputError if the weights do not fit in it."""
+    size = cell.weight_bytes or 0
+    count = len(gpus.devices_for(settings, size, rank))
+    each = gpus.gpu_bytes() if settings.device == "cuda" else hardware.host_memory_bytes() // rank.of
+    room = _gb(each) if count == 1 else f"{count} GPUs of {_gb(each)}"
+    model = f"{cell.label.model} in {cell.spec.dtype}"
+    if size >= count * each:
+        advice = _advice(cell, settings, rank)
+        raise InputError(f"{model} has {_gb(size)} of weights, which does not fit in {room}; try {advice}")
+    if count > 1 and settings.compile:
+        raise InputError(f"compile=true needs the whole model on one GPU, but {model} takes {room}")
+    return room
 
 
-def _preset_weights(cell: Cell) -> int | None:
-    """The number of weights, if the checkpoint is the one that the preset describes."""
-    model = cell.spec.model
-    if model.parameters_billions is None or model.path != model.hub_id:
-        return None
-    return round(model.parameters_billions * 10**9)
+def _advice(cell: Cell, settings: RunSettings, rank: gpus.LocalRank) -> str:
+    if cell.spec.dtype == "float32":
+        return "dtype=bfloat16"
+    if settings.gpus_per_worker:
+        return "a larger gpus_per_worker"
+    if rank.of > 1:
+        return "fewer workers on each machine"
+    return "a device with more memory"
 
 
 def _downloads(cells: Sequence[Cell]) -> list[str]:
     sizes: dict[str, int] = {}
     for cell in cells:
         sizes |= {name: 0 for name in cell.downloads if name not in sizes}
-        weights = _preset_weights(cell)
+        weights = cell.spec.model.parameters
         if cell.checkpoint is None and weights:
             sizes[cell.spec.model.path] = weights * STORED_BYTES_PER_WEIGHT
     lines = [f"to download: {name} ({_gb(size)})" if size else f"to download: {name}" for name, size in sizes.items()]

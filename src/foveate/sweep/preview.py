@@ -82,17 +82,19 @@ def _projection(run: Run, cells: Sequence[Cell], unfinished: Sequence[Cell], sto
             seconds[cell] = [found.record.seconds or 0 for found in cell.find(store) if found]
             by_model[cell.label.model] += seconds[cell]
     remaining, projected = 0.0, 0
+    counts = set()  # of workers
     for cell in unfinished:
         times = seconds[cell] if len(seconds[cell]) >= FEWEST_TIMED else by_model[cell.label.model]
         if len(times) >= FEWEST_TIMED and cell.items:
-            remaining += fmean(times) * (len(cell.items) - len(seconds[cell]))
+            workers = local_workers(run.settings, cell)
+            counts.add(workers)
+            remaining += fmean(times) * (len(cell.items) - len(seconds[cell])) / workers
             projected += 1
     if not projected:
         return []
-    workers = local_workers(run.settings)
-    line = f"remaining time: about {_duration(remaining / workers)} of device time"
-    if workers > 1:
-        line += f" on each of {workers} workers"
+    line = f"remaining time: about {_duration(remaining)} of device time"
+    if counts != {1}:
+        line += f" on each of {' or '.join(map(str, sorted(counts)))} workers"
     if projected < len(unfinished):
         line += f", for the {projected} of {len(unfinished)} unfinished cells whose model has stored samples"
     return [line]

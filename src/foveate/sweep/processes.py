@@ -1,7 +1,6 @@
 """One shard of a sweep on one machine: in this process, or split among a process for each device."""
 
 import logging
-import math
 import multiprocessing
 import os
 import signal
@@ -17,9 +16,9 @@ from foveate.config import Config
 from foveate.errors import InputError
 from foveate.host import usable_cores
 from foveate.sweep.cell import Cell, Failures, Work, failure_reason, missing_work
-from foveate.sweep.hardware import gpu_count
+from foveate.sweep.gpus import LocalRank, default_workers
 from foveate.sweep.plan import Planner, Shard
-from foveate.sweep.settings import Run, RunSettings
+from foveate.sweep.settings import Run, RunSettings, run_settings
 
 if TYPE_CHECKING:
     from foveate.models.base import Model
@@ -29,25 +28,32 @@ Advance = Callable[[int], object]  # told how many samples have just ended
 tqdm.set_lock(threading.RLock())  # its default is a named semaphore, which a killed worker would leave behind
 
 
-class LocalRank(NamedTuple):
-    """A worker's place among those of its machine."""
-
-    number: int = 0
-    of: int = 1
-
-
 class Assignment(NamedTuple):
     """What another process is told, as plain JSON. It plans for itself, and must find what the first process found."""
 
     configs: list[Config]
     identities: list[str]  # the hash of each cell's identity
     keys: list[list[str]]
+    weight_bytes: list[int]  # of each cell's model
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> Self:
         planned = [cell for cell in cells if cell.key and not cell.error]
         identities = [cell.provenance.identity.key for cell in planned]
-        return cls([cell.spec.config for cell in planned], identities, [cell.keys for cell in planned])
+        sizes = [cell.weight_bytes or 0 for cell in planned]
+        return cls([cell.spec.config for cell in planned], identities, [cell.keys for cell in planned], sizes)
+
+    def by_workers(self) -> dict[int, "Assignment"]:
+        """Split by how many workers this machine has room for. A model that takes two GPUs gets half as many."""
+        settings = run_settings(self.configs)
+        parts: dict[int, Assignment] = {}
+        for config, identity, keys, size in zip(*self, strict=True):
+            part = parts.setdefault(default_workers(settings, size), Assignment([], [], [], []))
+            part.configs.append(config)
+            part.identities.append(identity)
+            part.keys.append(keys)
+            part.weight_bytes.append(size)
+        return parts
 
     def plan(self, planner: Planner, run: Run, shard: Shard) -> list[Cell]:
         cells = planner.plan(run.cells, download=True, shard=shard)
@@ -63,10 +69,8 @@ def progress_bar(total: int) -> tqdm:
     return tqdm(total=total, unit="sample", smoothing=0, mininterval=interval, disable=not total)
 
 
-def local_workers(settings: RunSettings) -> int:
-    if settings.workers:
-        return settings.workers
-    return max(1, gpu_count()) if settings.device == "cuda" else 1
+def local_workers(settings: RunSettings, cell: Cell) -> int:
+    return settings.workers or default_workers(settings, cell.weight_bytes or 0)
 
 
 def work_here(
@@ -77,13 +81,8 @@ def work_here(
         return {}
     from foveate.sweep.worker import Worker  # imports torch
 
-    if settings.device == "cuda":
-        devices = max(1, gpu_count())
-        device, neighbours = f"cuda:{rank.number % devices}", math.ceil(rank.of / devices)
-    else:
-        device, neighbours = "cpu", rank.of
     with progress_bar(0 if advance else len(work.todo)) as bar:
-        return Worker(settings, device, advance or bar.update, neighbours, model).run(work)
+        return Worker(settings, rank, advance or bar.update, model).run(work)
 
 
 def work_on_shard(
@@ -105,6 +104,13 @@ def work_on_assignment(
     run = Run.of(assignment.configs)
     planner = Planner(run.settings)
     return work_on_shard(lambda part: assignment.plan(planner, run, part), planner, shard, rank, advance)
+
+
+def work_on_all_gpus(assignment: Assignment, shard: Shard, advance: Advance) -> Failures:
+    failures: Failures = {}
+    for workers, part in assignment.by_workers().items():
+        failures |= work_in_processes(part, shard, workers, advance)
+    return failures
 
 
 def work_in_processes(assignment: Assignment, shard: Shard, workers: int, advance: Advance) -> Failures:

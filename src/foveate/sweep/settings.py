@@ -98,6 +98,7 @@ class RunSettings(Settings):
     reuse: Literal["exact", "any"] = "exact"
     device: Literal["cpu", "cuda"] = "cpu"
     workers: PositiveInt | None = None
+    gpus_per_worker: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     compile: bool = False
     dry_run: bool = False
@@ -136,6 +137,13 @@ class ModelFacts(Settings):
     heads: PositiveInt
     parameters_billions: float | None = None
     carve_layers: Any = Field(None, validation_alias=AliasPath("carve", "layers"))
+
+    @property
+    def parameters(self) -> int | None:
+        """The number of weights, if the checkpoint is the one that the preset describes."""
+        if self.parameters_billions is None or self.path != self.hub_id:
+            return None
+        return round(self.parameters_billions * 10**9)
 
 
 class ModelSpec(ModelFacts):
@@ -227,6 +235,8 @@ def run_settings(configs: Sequence[Config]) -> RunSettings:
         if any(config.get(key) != configs[0].get(key) for config in configs):
             raise InputError(f"{key} holds for the whole run, so it cannot be swept")
     settings = RunSettings.parse(configs[0])
+    if settings.gpus_per_worker and settings.device == "cpu":
+        raise InputError(f"gpus_per_worker={settings.gpus_per_worker} needs GPUs, but the device is cpu")
     launcher = settings.launcher
     if launcher and (launcher.nodes or 1) * (launcher.tasks_per_node or 1) > 1:
         raise InputError("leave the launcher at one node and one task a job: workers=N submits N jobs")

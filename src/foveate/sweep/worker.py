@@ -16,8 +16,10 @@ from foveate.sweep import generation
 from foveate.sweep.building import find_class
 from foveate.sweep.cell import Cell, Failures, Item, Todo, Work, failure_reason
 from foveate.sweep.generation import Outcome, Scene
+from foveate.sweep.gpus import LocalRank, devices_for, neighbours
 from foveate.sweep.hardware import device_name
 from foveate.sweep.plan import image_digest
+from foveate.sweep.preflight import check_fit
 from foveate.sweep.settings import RunSettings
 from foveate.sweep.store import Store, StoredCell, StoreError, encode
 
@@ -25,9 +27,8 @@ from foveate.sweep.store import Store, StoredCell, StoreError, encode
 @dataclass
 class Worker:
     settings: RunSettings
-    device: str
+    rank: LocalRank
     advance: Callable[[int], object]  # told how many samples have just ended
-    neighbours: int = 1  # workers on this device, this one included
     model: Model | None = None  # if the caller has loaded it
     failures: Failures = field(default_factory=dict)  # a failure counts only where the store has no record
 
@@ -35,10 +36,10 @@ class Worker:
         self._store = Store(self.settings.store)
 
     def run(self, work: Work) -> Failures:
-        if self.device.startswith("cuda") and not self.model:
+        if self.settings.device == "cuda" and not self.model:
             if not torch.cuda.is_available():
                 raise InputError("torch cannot use the GPU: install a build that suits the driver, or set device=cpu")
-            torch.cuda.set_device(self.device)
+            torch.cuda.set_device(devices_for(self.settings, 0, self.rank)[0])
         by_model: dict[str, set[Cell]] = defaultdict(set)
         for cell in work.cells:
             identity = cell.provenance.identity
@@ -57,7 +58,7 @@ class Worker:
     def _run_model(self, work: Work) -> None:
         example = work.cells[0]
         try:
-            model = self.model or load_model(example, self.device)
+            model = self.model or load_model(example, self.settings, self.rank)
             self._generate(model, work.todo)
             for cell in work.to_time:
                 self._time(model, cell)
@@ -75,7 +76,7 @@ class Worker:
         for todo in todos:
             by_image[todo.item.image_digest].append(todo)
         scenes = map(_scene, by_image.values())
-        for outcomes in generation.run_scenes(model, scenes, self.settings, self.neighbours):
+        for outcomes in generation.run_scenes(model, scenes, self.settings, neighbours(self.settings, self.rank)):
             self._keep(outcomes, device_name(str(model.device)))
             self.advance(len(outcomes))
 
@@ -112,9 +113,12 @@ class Worker:
         self._store.append([(cell.key, encode(cell.latency_key, record))])
 
 
-def load_model(cell: Cell, device: str) -> Model:
+def load_model(cell: Cell, settings: RunSettings, rank: LocalRank) -> Model:
+    if settings.device == "cuda":  # under torchrun or a launcher, only the worker sees its GPUs
+        check_fit(cell, settings, rank)
+    devices = devices_for(settings, cell.weight_bytes or 0, rank)
     family = cell.spec.model.family
-    return generation.load_model(cell, device, find_class(family) if family else None)
+    return generation.load_model(cell, devices, find_class(family) if family else None)
 
 
 def _scene(todos: Sequence[Todo]) -> Scene:
