@@ -13,6 +13,7 @@ from foveate.records import Box, Window, pack, unpack
 
 Size = tuple[int, int]  # width, height
 MAX_ENLARGED_PIXELS = 50_000_000  # covering a 5759x1440 image with a thin strip would otherwise take gigabytes
+HUGE_PIXELS = 13_000_000  # more than any model is shown; a mask or crop of such an image needs no more than this
 MAX_CROP_PIXELS = 1024**2  # `enlarged_crop` enlarges no further: beyond it, a crop only costs more tokens
 COARSE_CELLS = 8  # along each side of a coarse map
 PEAK_BLUR = 0.15  # of a map's side: the standard deviation of the blur that `square_at_peak` applies
@@ -64,11 +65,11 @@ def magnify(image: Image.Image, mask: NDArray[np.bool_], keep_aspect: bool = Tru
     left, top, right, bottom = box = bounding_box(mask)
     crop = Image.new("RGB", (right - left, bottom - top))
     crop.paste(image.crop(box), mask=Image.fromarray(mask[top:bottom, left:right]))
-    if not keep_aspect:
-        return crop.resize(image.size, Image.Resampling.LANCZOS)
-    scale = max(image.width / crop.width, image.height / crop.height)
-    scale = min(scale, math.sqrt(MAX_ENLARGED_PIXELS / (crop.width * crop.height)))
-    return crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
+    most_pixels = HUGE_PIXELS if image.width * image.height > HUGE_PIXELS else MAX_ENLARGED_PIXELS
+    width, height = crop.size if keep_aspect else image.size
+    scale = max(image.width / width, image.height / height)
+    scale = min(scale, math.sqrt(most_pixels / (width * height)))
+    return crop.resize((int(width * scale), int(height * scale)), Image.Resampling.LANCZOS)
 
 
 def enlarged_crop(image: Image.Image, box: Box) -> Image.Image:
@@ -127,6 +128,12 @@ class Focus:
         """[height, width]: the pixels that are kept."""
         if self.p is None:
             raise ValueError("this method crops without a mask")
+        step = math.ceil(math.sqrt(size[0] * size[1] / HUGE_PIXELS))
+        if step > 1:  # work on every `step`-th pixel
+            coarse_size = math.ceil(size[0] / step), math.ceil(size[1] / step)
+            left, top, right, bottom = (edge / step for edge in self.window)
+            coarse = replace(self, window=(left, top, right, bottom)).mask(coarse_size)
+            return np.ascontiguousarray(coarse.repeat(step, axis=0).repeat(step, axis=1)[: size[1], : size[0]])
         score = enlarge_map(self.grid, self.window, size, self.smooth)
         return self._on_image(select_regions(score, self.p, self.k, self.k_is), size, False)
 

@@ -1,8 +1,12 @@
 import base64
+import math
 
+import numpy as np
 import pytest
 from benchmark_servers import parquet, score, swatch
+from PIL import Image
 
+from foveate import focus
 from foveate.benchmarks.hrbench import HrBench
 from foveate.errors import InputError
 
@@ -50,3 +54,13 @@ def test_a_missing_order_another_size_and_another_format_are_refused(site, tmp_p
     file.write_text("index\tquestion")
     with pytest.raises(InputError, match="as a parquet table"):
         HrBench(path=file).samples()
+
+
+def test_a_huge_image_is_masked_like_a_small_one_and_not_enlarged_in_vain(monkeypatch):
+    size = (301, 200)
+    carved = focus.Focus(np.random.default_rng(0).random((6, 6)), (0, 0, *size), p=0.2)
+    exact = carved.mask(size)
+    monkeypatch.setattr(focus, "HUGE_PIXELS", 20_000)
+    coarse = carved.mask(size)
+    assert 0 < (coarse != exact).mean() < 0.01
+    assert 19_000 < math.prod(focus.magnify(Image.new("RGB", size), coarse).size) <= 20_000

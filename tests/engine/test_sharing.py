@@ -90,7 +90,7 @@ def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
 
 
 def test_open_scenes_are_bounded_in_bytes(model, monkeypatch):
-    monkeypatch.setattr("foveate.engine.driver.OPEN_IMAGE_BYTES", 3 * 10**6)  # two images and a bit
+    monkeypatch.setattr("foveate.engine.driver.OPEN_IMAGE_BYTES_ON_CPU", 3 * 10**6)  # two images at most
     opened = []
     scenes = (
         Scene(lambda n=n: opened.append(n) or picture(n), [(n, lambda image: Baseline()(question(image)))])

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ from foveate.models.snapshot import Snapshot
 
 MAX_THREADS = 8
 OPEN_IMAGE_BYTES = 2 * 10**9  # of host memory, past which no further scene is opened
+OPEN_IMAGE_BYTES_ON_CPU = 6 * 10**8  # the model needs host memory too, and a wide batch gains little
 
 
 class Outcome(NamedTuple):
@@ -96,7 +98,11 @@ class Engine:
         backlog = sum(self._in_threads.values()) + len(scheduler.waiting) + len(scheduler.running)
         if backlog >= 1.5 * scheduler.width or len(self._in_threads) >= self._max_tasks:
             return False
-        return sum(scene.image.host_bytes for scene in self._scenes if scene.image) < OPEN_IMAGE_BYTES
+        known = [scene.image.host_bytes for scene in self._scenes if scene.image]
+        if not known:
+            return not self._scenes
+        limit = OPEN_IMAGE_BYTES_ON_CPU if self._on_cpu else OPEN_IMAGE_BYTES
+        return fmean(known) * len(self._scenes) < limit
 
     def _work(self) -> None:
         """A GPU steps whenever it has rows. A CPU shares its cores with the threads, so they go first."""

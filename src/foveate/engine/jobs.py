@@ -58,7 +58,7 @@ class Job:
 def open_jobs(scene: Scene, opened: OpenScene, model: Model) -> list[Job]:
     """Start all of a scene's jobs together, so that their first passes merge before any runs."""
     try:
-        opened.image = SceneImage(model, scene.load())
+        opened.image = SceneImage(model, scene.load(), len(scene.jobs))
     except Exception as error:
         return [Job(tag, opened, error=error, done=True) for tag, _ in scene.jobs]
     jobs = [Job(tag, opened, _lazily(start, opened.image.lend())) for tag, start in scene.jobs]

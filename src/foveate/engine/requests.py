@@ -21,12 +21,13 @@ from foveate.models.style import Style
 class SceneImage:
     """The image that a scene's jobs share. It is prepared for the model once, and no job can change another's."""
 
-    def __init__(self, model: Model, image: Image) -> None:
+    def __init__(self, model: Model, image: Image, jobs: int = 0) -> None:
         image.load()
         self._model = model
         self._image = image
         self._views: dict[Hashable, View] = {}
-        self.host_bytes = 4 * image.width * image.height  # with everything prepared for the scene so far
+        # The image, another like it that each job may make, and everything prepared for the scene so far.
+        self.host_bytes = 4 * image.width * image.height * (1 + jobs)
 
     def lend(self) -> Image:
         """An image on the same pixels. Pillow copies a read-only image's pixels before it draws on them."""
