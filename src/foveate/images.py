@@ -56,7 +56,7 @@ def load_image(source: ImageSource) -> Image.Image:
 def image_size(source: ImageSource) -> tuple[int, int]:
     """The width and height that `load_image` gives, without decoding the pixels."""
     try:
-        image = Image.open(io.BytesIO(source.read()))
+        image = _open(source.read())
     except OSError as error:
         raise InputError(f"cannot decode image {source.name}: {error}") from error
     if image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
@@ -67,7 +67,7 @@ def image_size(source: ImageSource) -> tuple[int, int]:
 def decode_image(data: bytes, name: str) -> Image.Image:
     too_large = InputError(f"image {name} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     try:
-        image = Image.open(io.BytesIO(data))
+        image = _open(data)
         if image.width * image.height <= MAX_PIXELS:
             return _deep_colour_to_rgb(image, data) if _has_deep_colour(image) else to_rgb(image)
     except Image.DecompressionBombError:
@@ -77,6 +77,14 @@ def decode_image(data: bytes, name: str) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot decode image {name}: {error}") from error
     raise too_large
+
+
+def _open(data: bytes) -> OpenedImage:
+    if data[4:8] == b"ftyp":  # as HEIC photos begin, which Pillow reads only with a plugin
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+    return Image.open(io.BytesIO(data))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

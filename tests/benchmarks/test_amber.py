@@ -11,6 +11,7 @@ from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.benchmarks.scoring.amber_words import SIMILAR
 from foveate.benchmarks.scoring.english import english
 from foveate.errors import InputError
+from foveate.sweep.compose import compose
 
 COUNTERS = {
     "mentions": "mentions",
@@ -92,3 +93,8 @@ def test_a_copy_that_lacks_annotations_is_refused(shared, tmp_path):
     (tmp_path / "annotations.json").write_text('[{"id": 1, "type": "generative"}]')
     with pytest.raises(InputError, match="15,220 queries and 1 annotations"):
         Amber(path=tmp_path).samples()
+
+
+def test_ambers_questions_ask_for_yes_or_no():
+    amber, pope = (config["protocol"]["suffix"] for config in compose("run", ["dataset=amber,pope"]))
+    assert (amber["yes_no"], pope["yes_no"]) == ("\nPlease answer yes or no.", pope["open"])

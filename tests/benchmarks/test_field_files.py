@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -126,6 +127,12 @@ def test_captions_of_other_images_name_the_setting_that_scores_them(score, capsy
     assert score("own_images_captions.jsonl", CHAIR)
     assert "dataset.ids=" in "".join(capsys.readouterr())
     assert "dataset.ids=" in score("own_images_captions.jsonl", f"{CHAIR} dataset.count=5")
+
+
+def test_the_report_names_the_format_and_says_when_a_published_scorer_misreads(score):
+    assert not score("echoed_prompt.jsonl", f"{POPE_12} protocol.scorer=official")
+    report = Path("outputs/score/table.md").read_text(encoding="utf-8")
+    assert "read as plain records" in report and "the official scorer misreads" in report
 
 
 def test_a_prompt_is_taken_apart(shared):

@@ -1,8 +1,10 @@
+import csv
 import json
 import re
 
 import pytest
 from benchmark_servers import json_lines, parquet, score, swatch, totals, zipped
+from cli_runs import foveate
 
 from foveate.benchmarks import mme
 from foveate.benchmarks.base import select
@@ -31,11 +33,15 @@ def official_lines(shared, task):
     return (shared / f"data/mme/full/{task}.txt").read_text(encoding="utf-8").splitlines()
 
 
-@pytest.mark.parametrize("model", ["llava_13b", "lavin"])
-def test_a_folder_of_answers_gets_the_official_scores(shared, tmp_path, model):
+def write_answers(shared, model, folder):
     for task, replies in json.loads((shared / f"oracles/mme/{model}.json").read_text()).items():
         lines = [f"{line}\t{reply}\r\n" for line, reply in zip(official_lines(shared, task), replies, strict=True)]
-        (tmp_path / f"{task.lower()}.txt").write_bytes("".join(lines).encode())
+        (folder / f"{task.lower()}.txt").write_bytes("".join(lines).encode())
+
+
+@pytest.mark.parametrize("model", ["llava_13b", "lavin"])
+def test_a_folder_of_answers_gets_the_official_scores(shared, tmp_path, model):
+    write_answers(shared, model, tmp_path)
     benchmark = Mme(path=shared / "data/mme/full")
     samples = benchmark.samples()
     replies = read_predictions(tmp_path, benchmark, samples).by_id
@@ -48,6 +54,16 @@ def test_a_folder_of_answers_gets_the_official_scores(shared, tmp_path, model):
     ]
     printed = re.findall(r"score: (\S+)", (shared / f"oracles/mme/{model}.expected.txt").read_text())
     assert ours == pytest.approx(list(map(float, printed)), abs=1e-9)
+
+
+def test_llavas_perception_score_stands_beside_the_published_one(shared, here):
+    (here / "baseline").mkdir()
+    write_answers(shared, "llava_13b", here / "baseline")
+    dataset = "dataset=mme", f"dataset.path={shared}/data/mme/full"
+    assert not foveate("score", *dataset, "predictions=baseline", "model=llava-1.5-13b", "output=out")
+    with (here / "out/comparisons.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["split"], round(float(row["value"]), 1), row["reference"]) == ("perception", 1531.3, "1531.3")
 
 
 def test_replies_are_read_as_the_official_script_does(shared):

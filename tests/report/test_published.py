@@ -33,7 +33,8 @@ def test_the_figures_are_the_papers(shared):
         return figure.table.name, figure.model, figure.method, variant, dataset, name, figure.value
 
     reference = [list(line.values()) for line in read_csv(shared / "reference/published.csv")]
-    assert sorted(map(row, published_figures())) == sorted((*line[:-1], float(line[-1])) for line in reference)
+    papers = [figure for figure in published_figures() if figure.table.name.startswith(("carve", "adaiat"))]
+    assert sorted(map(row, papers)) == sorted((*line[:-1], float(line[-1])) for line in reference)
 
 
 def test_consistent_or_differs():

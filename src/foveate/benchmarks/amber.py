@@ -50,6 +50,7 @@ class Amber(QuestionSet):
     name = "amber"
 
     part: str = "both"
+    instruction: str = ""  # the protocol reads it, and puts it after each yes-or-no question
 
     def __post_init__(self) -> None:
         one_of("part", self.part, tuple(COUNTS))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Prediction, Sample, refuse_repeats, some
 from foveate.benchmarks.formats.known_formats import Fields, PredictionFile, Reading, read_file
+from foveate.benchmarks.scoring.replies import asking_line
 from foveate.errors import InputError
 
 SAME_WORDS = {"imange": "image", "an": "a"}  # copies of POPE differ in these
@@ -221,9 +222,7 @@ def asks(prompt: str, question: str) -> bool:
     """Whether a prompt holds the question, in any case and with any instruction around it."""
     if prompt == question:
         return True
-    lines = question.splitlines() or [""]
-    asking = [line for line in lines if line.rstrip().endswith(("?", "？"))] or lines  # a hint may come first
-    return _words(asking[-1]) in _words(f"{prompt}\n")
+    return _words(asking_line(question)) in _words(f"{prompt}\n")
 
 
 def _words(text: str) -> str:

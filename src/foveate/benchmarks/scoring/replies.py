@@ -97,6 +97,13 @@ def open_answer(reply: str) -> str:
     return answer if phrased is None else sentences(phrased)[0]
 
 
+def asking_line(question: str) -> str:
+    """The line that asks, without a hint before it or an instruction after it."""
+    lines = question.splitlines() or [""]
+    asking = [line for line in lines if line.rstrip().endswith(("?", "？"))]
+    return (asking or lines)[-1]
+
+
 def sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in SENTENCE_END.split(text) if sentence.strip()]
 

@@ -4,7 +4,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from foveate.benchmarks.scoring.replies import CONCLUDING, after_label, marked_answer, phrased_answer, sentences
+from foveate.benchmarks.scoring.replies import (
+    CONCLUDING,
+    after_label,
+    asking_line,
+    marked_answer,
+    phrased_answer,
+    sentences,
+)
 from foveate.benchmarks.scoring.vqa import CACHED
 
 # Answers that are yes or no when they stand alone, in a reply or as a reference.
@@ -53,7 +60,7 @@ def read_yes_no(reply: str, question: str = "") -> str | None:
     verdicts, claims = [], []
     for sentence in _plain_sentences(reply if marked is None else marked):
         verdicts += _verdict(sentence)
-        claims += _claims(sentence, question.lower())
+        claims += _claims(sentence, asking_line(question).lower())
     for sentence in _plain_sentences(after_label(reply)):
         verdicts += [verdict for verdict in _verdict(sentence) if verdict.concludes]
     return _settle(verdicts or claims)

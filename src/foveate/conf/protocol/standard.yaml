@@ -11,7 +11,7 @@ rank_options: false # true hides a question's options, and picks the one that is
 caption: Please describe the picture in detail.
 suffix:
   open: "\nAnswer the question using a single word or phrase."
-  yes_no: ${.open}
+  yes_no: ${oc.select:dataset.instruction,${.open}}
   choice: "\nAnswer with the option's letter from the given choices directly."
   caption: ""
 max_new_tokens: {open: 32, yes_no: 32, choice: 32, caption: 512}
