@@ -19,9 +19,11 @@ from foveate.engine.searches import Found, Reading, Search
 from foveate.errors import InputError
 from foveate.methods.base import Steering
 from foveate.methods.baseline import Baseline
+from foveate.methods.deco import Deco
 from foveate.methods.iat import Iat
 from foveate.methods.opera import Opera
 from foveate.methods.pai import GuidedPai, Pai
+from foveate.methods.vcd import Vcd
 
 BEAMS = Decoding(beams=3)
 QUESTIONS = [
@@ -112,16 +114,15 @@ def beam_search_by_hand(model, asked, edit):
     return list(beams[0][0])
 
 
-@dataclass(frozen=True)
-class EarlyExit(Steering):
-    def early_exits(self):
-        return [1]
+STEERINGS = [
+    Iat((0, 3), 2),
+    GuidedPai((1, 3), 0.7, gamma=2, cutoff=0.7),
+    Vcd(noise_seed=1),
+    Deco(exits=(1, 2), alpha=5),
+]
 
-    def rescore_from(self, prediction):
-        return prediction.logits + prediction.generated * prediction.exit_logits(normed=True)[:, 0]
 
-
-@pytest.mark.parametrize("edit", [Iat((0, 3), 2), GuidedPai((1, 3), 0.7, gamma=2, cutoff=0.7), EarlyExit()], ids=str)
+@pytest.mark.parametrize("edit", STEERINGS, ids=lambda edit: type(edit).__name__)
 def test_each_beam_is_steered_as_if_it_ran_alone(endless, edit):
     asked = replace(QUESTIONS[0], max_new_tokens=6)
     steered, plain = run(endless, [(edit, asked), (Baseline(), asked)])
@@ -152,8 +153,8 @@ class Revisiting(Search):
 
     def run(self, start):
         (outlook,) = yield Reading([start.root], 2)
-        nodes = [start.root.child(outlook.tokens[0], 0).child(7, 0).child(token, 0) for token in (8, 9)]
-        nodes = [nodes[0].child(5, 0), nodes[0].parent.child(9, 0).child(6, 0)]
+        fork = start.root.child(outlook.tokens[0], 0).child(7, 0)
+        nodes = [fork.child(token, 0).child(5, 0) for token in (8, 9)]
         before = yield Reading(nodes, 4)
         last = nodes[0]
         for _ in range(70):  # into the next page
@@ -243,6 +244,7 @@ def test_a_failing_search_fails_alone():
         ("method=opera decoding=sample", "does not sample"),
         ("method=opera decoding=beam decoding.beams=8", "at least beams=8"),
         ("method=opera method.threshold=1", "threshold=1"),
+        ("method=opera protocol=zoomeye", "none are chosen"),
         ("steer=opera", "not a steering method"),
     ],
 )
