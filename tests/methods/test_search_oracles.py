@@ -8,6 +8,8 @@ import pytest
 from cli_runs import Output, foveate
 from harness import run
 
+from foveate import load
+
 CAPTION = "Please describe the picture in detail."
 
 
@@ -69,3 +71,11 @@ def test_a_case_replays_through_the_command_line(here, name, method):
     dataset = ["dataset=custom", "dataset.path=case.jsonl", "dataset.task=caption"]
     assert not foveate("run", *model, *dataset, *overrides(case, method))
     assert Output().samples[0]["token_ids"] == case["generated_ids"]
+
+
+def test_opera_replies_in_python_with_the_attention_of_its_answer():
+    case = oracles.read("rivals/opera")["cases"][0]
+    vlm = load("llava-1.5-7b", f"model.path={oracles.FOLDER}/checkpoints/tiny-llava", "device=cpu")
+    reply = vlm.caption(oracles.image(case["image"]), "opera", "protocol=adaiat", "max_new_tokens=30", **case["params"])
+    assert reply.token_ids == case["generated_ids"]
+    assert reply.attention.shape == oracles.image(case["image"]).size[::-1]

@@ -18,6 +18,7 @@ from foveate.focus import Focus
 from foveate.images import ImageFile, load_image, to_rgb
 from foveate.methods.base import Answer, Question, Steering
 from foveate.methods.baseline import Baseline
+from foveate.methods.opera import Opera
 from foveate.sweep.cell import Cell
 from foveate.sweep.settings import RunSettings, Settings
 
@@ -81,7 +82,7 @@ def _reply(request: Request, depth: int, image: Image) -> Plan[Reply]:
         raise InputError("the question is empty")
     wording = cell.spec.protocol.word(task, request.text)
     question = make_question(cell, wording, image)
-    has_no_map = type(cell.method) is Baseline or type(cell.method).__call__ is Steering.__call__
+    has_no_map = type(cell.method) in (Baseline, Opera) or type(cell.method).__call__ is Steering.__call__
     plan = _with_attention(cell, question, depth) if has_no_map else cell.method(question)
     answer = checked_answer((yield from plan))
     return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, image, answer.focus)
@@ -91,7 +92,8 @@ def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
     """The answer, with its own mean attention in CARVE's layers as the map."""
     first, last = (min(layer, depth - 1) for layer in cell.spec.model.carve_layers or (0, depth))
     edit = cell.method if isinstance(cell.method, Steering) else cell.steer
-    (result,) = yield [question.ask(edit=edit, watch=range(first, last + 1))]
+    search = cell.method if isinstance(cell.method, Opera) else None
+    (result,) = yield [question.ask(edit=edit, search=search, watch=range(first, last + 1))]
     answer = yield from cell.method(question)  # the same pass, so it is not run again
     return dataclasses.replace(answer, focus=Focus(result.attention.mean((0, 1)), result.window))
 
