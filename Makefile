@@ -12,7 +12,7 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
 
-.PHONY: demo test test-compiled lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations
+.PHONY: demo test test-compiled lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
@@ -41,6 +41,10 @@ reproduce-adaiat: $(VENV)/has-hub
 reproduce-adaiat-ablations: $(VENV)/has-hub
 	$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=adaiat_ablations
+
+reproduce-rivals: $(VENV)/has-hub
+	$(if $(MODELS),$(call calibrate))
+	$(RUN) $(TRIAL) experiment=rivals
 
 calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) $(TRIAL) \
 	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)

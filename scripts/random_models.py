@@ -10,7 +10,7 @@ from PIL import Image
 from random_families import FAMILIES, SMALL
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from foveate.methods.statistics import Statistics
+from foveate.methods.adaiat_statistics import Statistics
 
 # The tokenizer learns these words, so that prompts are about as long as with the real ones.
 WORDS = """A chat between a curious user and an artificial intelligence assistant. The assistant gives helpful,

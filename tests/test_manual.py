@@ -32,11 +32,12 @@ def project(here, checkpoints, monkeypatch):
         name, _, text = block.removeprefix("# ").partition("\n")
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
+    torch.save(torch.arange(64.0).cos(), "direction.pt")
     Path("photos").mkdir()
     for seed, name in enumerate(("photo.jpg", "other.jpg", "photos/one.jpg")):
         random_models.picture(seed).save(name)
     yield
-    for name in ("peek", "steering", "brevity", "squashed", "helper"):
+    for name in ("peek", "steering", "vector", "decoders", "brevity", "squashed", "helper"):
         sys.modules.pop(name, None)
 
 
@@ -47,9 +48,10 @@ def test_the_commands_of_the_extending_page(project):
         if "baseline,peek" in line:
             assert {row["method"] for row in Output().table} == {"baseline", "peek"}
             assert "peek" in Path("outputs/run/report.html").read_text()
-        if "contrast" in line:
+        if "contrast" in line or "vector" in line:
             assert not any(sample.get("inactive") for sample in Output().samples)
-    assert len(lines) == 6
+    assert len(lines) == 8
+    assert len(Path("mine/vector.py").read_text().splitlines()) < 20
     assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
 
 

@@ -5,6 +5,7 @@ import inspect
 import math
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from harness import picture, question, raw, run, toy
 from scipy.spatial.distance import jensenshannon
 
 import foveate
-from foveate import Decoding, InputError
+from foveate import Decoding, InputError, Prediction
 from foveate.methods.baseline import Baseline
 from foveate.methods.controls import SecondLook
 from foveate.methods.deco import Deco
@@ -95,6 +96,19 @@ def test_dola_uses_the_jensen_shannon_divergence():
     log_p, log_q = (4 * torch.randn(2, 5, 40, generator=torch.Generator().manual_seed(0))).log_softmax(-1)
     found = Dola((0,)).divergence(log_p, log_q) / 2 + math.log(2)
     np.testing.assert_allclose(found, jensenshannon(log_p.exp(), log_q.exp(), axis=-1) ** 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", [*DECODERS, Vcd(first_step_only=True), M3id(confidence=0.3)], ids=str)
+def test_a_decoder_never_waits_for_the_device(method):
+    """Meta tensors have no values, so anything that reads one on the host fails."""
+    logits = torch.empty(512, 152_064, device="meta")
+    language = SimpleNamespace(
+        decoder=SimpleNamespace(norm=lambda states: states),
+        logits=lambda states: states @ torch.empty(8, 152_064, device="meta"),
+    )
+    generated = torch.empty(512, 1, dtype=torch.int64, device="meta")
+    states = torch.empty(512, len(method.early_exits()), 8, device="meta")
+    assert method.rescore_from(Prediction(logits, (logits,), generated, states, language)).shape == logits.shape
 
 
 @pytest.mark.parametrize("method", [Vcd, Icd, M3id, Dola, Deco])

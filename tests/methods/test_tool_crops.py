@@ -41,8 +41,8 @@ def test_the_best_box_has_clips_highest_logit(tools):
     crops = transformers.CLIPImageProcessor()([image.crop(box) for box in boxes], return_tensors="pt")
     logits = transformers.CLIPModel.from_pretrained(tools["clip"])(**text, **crops).logits_per_image
     tool = ToolCrop(str(tools["clip"]))
-    assert tool.best(image, boxes, "a dog", "cpu") == boxes[logits.argmax()]
-    assert tool.best(image, [(5, 5, 5, 9)], "a dog", "cpu") == (0, 0, 120, 90)
+    assert tool.best_box(image, boxes, "a dog", "cpu") == boxes[logits.argmax()]
+    assert tool.best_box(image, [(5, 5, 5, 9)], "a dog", "cpu") == (0, 0, 120, 90)
 
 
 def test_clip_trims_a_tenth_twenty_times(monkeypatch):

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from foveate.analysis.mentions import head_means
 from foveate.errors import InputError
-from foveate.methods.statistics import PUBLISHED, Statistics, read_statistics
+from foveate.methods.adaiat_statistics import PUBLISHED, Statistics, read_statistics
 from foveate.models.checkpoint import locate
 from foveate.report.inputs import ScoredCell
 from foveate.report.write import write_report

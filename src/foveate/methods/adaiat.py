@@ -10,8 +10,8 @@ import numpy as np
 
 from foveate.engine.edits import Keys
 from foveate.errors import InputError, check, is_number
+from foveate.methods.adaiat_statistics import Statistics, fetch_statistics, missing_statistics, read_statistics
 from foveate.methods.base import AttentionSteering
-from foveate.methods.statistics import Statistics, fetch_statistics, missing_statistics, read_statistics
 from foveate.models.checkpoint import Shape
 
 if TYPE_CHECKING:

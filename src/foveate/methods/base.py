@@ -106,9 +106,9 @@ class Method:
 
 
 class Steering(Method, Edit):
-    """A method that edits the last attention row or the logits. `steer=` adds one to an image method."""
+    """A method that edits attention, a hidden state or the logits. `steer=` adds one to an image method."""
 
-    idle: ClassVar[str] = "the steering changed nothing in the answer"
+    idle: ClassVar[str] = "the steering changed nothing in the answer"  # the reason given for an inactive sample
 
     def __call__(self, question: Question) -> Plan[Answer]:
         return replace(question, steer=self).answer()
@@ -178,13 +178,14 @@ def check_number(name: str, value: object, low: float = -math.inf, high: float =
         expected += f" up to {high}"
     elif math.isfinite(low):
         expected += " up"
-    check(is_number(value, low, high) and (isinstance(value, int) or not whole), name, value, expected)
+    is_right_kind = isinstance(value, int) or not whole
+    check(is_right_kind and is_number(value, low, high), name, value, expected)
 
 
 def as_window(layers: int | Sequence[int], key: str = "layers") -> Layers:
     ends: list[Any] = list(layers) if isinstance(layers, list | tuple) else [layers]
-    sound = len(ends) in (1, 2) and all(map(is_whole, ends)) and ends == sorted(ends)
-    check(sound, key, ends, "one layer or [first,last], counted from 0")
+    is_window = len(ends) in (1, 2) and all(map(is_whole, ends)) and ends == sorted(ends)
+    check(is_window, key, ends, "one layer or [first,last], counted from 0")
     return ends[0], ends[-1]
 
 

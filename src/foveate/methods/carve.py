@@ -21,7 +21,8 @@ def fuse(asked: NDArray, general: NDArray, lam: float, steps: Steps) -> NDArray[
     shared = min(len(asked), len(general))
     chosen = {"start": slice(0, 1), "end": slice(shared - 1, shared), "full": slice(0, shared)}[steps]
     contrast = asked[chosen] / (general[chosen] + np.float32(lam))  # Eq. 4.6
-    return np.einsum("t,tlrc->rc", np.arange(1.0, len(contrast) + 1), contrast)  # w_t = t - t_start + 1
+    step_weights = np.arange(1.0, len(contrast) + 1)  # w_t = t - t_start + 1
+    return np.einsum("t,tlrc->rc", step_weights, contrast)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Carve(Method):
     with_original: bool = True
 
     def __call__(self, question: Question) -> Plan[Answer]:
-        image, layers = question.image, range(self.layers[0], self.layers[1] + 1)
+        image = question.image
+        layers = range(self.layers[0], self.layers[1] + 1)
         steps = 1 if self.steps == "start" else None
         asked, general = yield [
             question.look(watch=layers, steps=steps),
@@ -54,8 +56,11 @@ class Carve(Method):
         mask = focus.mask(image.size)
         refined = magnify(image, mask, self.keep_aspect)
 
-        flat = np.ptp(score) <= 1e-6 * score.max()
-        inactive = "the contrast map is empty" if flat else "the mask keeps the whole image" if mask.all() else None
+        inactive = None
+        if np.ptp(score) <= 1e-6 * score.max():
+            inactive = "the contrast map is empty"
+        elif mask.all():
+            inactive = "the mask keeps the whole image"
         images = [image, refined] if self.with_original else [refined]
         return (yield from question.answer(*images, focus=focus, box=bounding_box(mask), inactive=inactive))
 

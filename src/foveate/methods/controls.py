@@ -24,10 +24,10 @@ class RandomCrop(Method):
 
     def __call__(self, question: Question) -> Plan[Answer]:
         size = np.array(question.image.size)
-        crop = np.maximum(1, size * self.area**0.5).astype(int)
-        corner = np.random.default_rng(question.seed).integers(size - crop, endpoint=True)
-        (left, top), (right, bottom) = corner.tolist(), (corner + crop).tolist()
-        return answer_from_crop(question, (left, top, right, bottom))
+        crop_size = np.maximum(1, size * self.area**0.5).astype(int)
+        left, top = np.random.default_rng(question.seed).integers(size - crop_size, endpoint=True).tolist()
+        width, height = crop_size.tolist()
+        return answer_from_crop(question, (left, top, left + width, top + height))
 
     def __post_init__(self) -> None:
         check(is_number(self.area, 0, 1) and self.area > 0, "area", self.area, "a share above 0, up to 1")

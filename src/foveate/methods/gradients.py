@@ -26,7 +26,7 @@ def attention_map(question: Question, layer: int, model: Model) -> tuple[NDArray
     prompt = model.prompt([view], question.text, question.style)
     (features,) = model.encode([view])
     with torch.enable_grad():
-        y, weights = _likeliest(model, prompt, features, layer)
+        y, weights = _top_log_prob(model, prompt, features, layer)
         (gradient,) = torch.autograd.grad(y * LOSS_SCALE, weights)
     importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.places[0]]
     return importance.view(view.grid).cpu().numpy(), view.window
@@ -40,17 +40,18 @@ def pixel_map(question: Question, general: str, stretch: bool, model: Model) -> 
         pixels = view.pixels.clone().requires_grad_()
         (features,) = model.encode([replace(view, pixels=pixels)])
         for text in (question.text, general):
-            y, _ = _likeliest(model, model.prompt([view], text, question.style), features)
+            y, _ = _top_log_prob(model, model.prompt([view], text, question.style), features)
             (gradient,) = torch.autograd.grad(y * LOSS_SCALE, pixels, retain_graph=True)
             norms.append(gradient[0].norm(dim=0).numpy())
     seen = question.image if stretch else question.image.crop(view.window)
     asked, overall = norms
-    ratio = np.divide(asked, overall, out=np.zeros_like(asked), where=overall != 0) * _edges(seen, pixels.shape[-1])
+    ratio = np.divide(asked, overall, out=np.zeros_like(asked), where=overall != 0)
+    on_edges = np.where(_edges(seen, pixels.shape[-1]), ratio, 0)
     rows, columns = view.grid
-    return ratio.reshape(rows, len(ratio) // rows, columns, -1).mean((1, 3)), view.window
+    return on_edges.reshape(rows, len(on_edges) // rows, columns, -1).mean((1, 3)), view.window
 
 
-def _likeliest(model: Model, prompt: Prompt, features: Tensor, watched: int = -1) -> tuple[Tensor, list[Tensor]]:
+def _top_log_prob(model: Model, prompt: Prompt, features: Tensor, watched: int = -1) -> tuple[Tensor, list[Tensor]]:
     """y, and the watched layer's last attention row as a leaf of the graph."""
     leaves = []
 
@@ -71,5 +72,6 @@ def _likeliest(model: Model, prompt: Prompt, features: Tensor, watched: int = -1
 
 def _edges(image: Image.Image, side: int) -> NDArray[np.bool_]:
     pixels = to_tensor(image.resize((side, side), Image.Resampling.BILINEAR))
-    detail = median_filter((pixels - gaussian_blur(pixels, [3, 3], [0.8, 0.8])).norm(dim=0).numpy(), size=7)
+    high_pass = pixels - gaussian_blur(pixels, [3, 3], [0.8, 0.8])
+    detail = median_filter(high_pass.norm(dim=0).numpy(), size=7)
     return detail > np.median(detail)

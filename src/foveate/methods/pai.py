@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from foveate.engine.edits import Keys
+from foveate.engine.edits import Companion, Keys, Prediction
+from foveate.engine.passes import Pass
 from foveate.errors import check, is_number
 from foveate.methods.base import AttentionSteering
 
@@ -26,17 +26,17 @@ class GuidedPai(Pai):
     gamma: float = 1.1
     cutoff: float = 0.1  # tokens less likely than this share of the likeliest are ruled out
 
-    guided = True
-
     def attend(self, scores: Tensor, keys: Keys, layer: int) -> Tensor:
         decoding = keys.generated.any(-1, keepdim=True)  # as released, guidance leaves the prompt's last token alone
         return super().attend(scores, keys._replace(image=keys.image & decoding), layer)
 
-    def rescore(self, logits: Tensor, blind: Tensor | None) -> Tensor:
-        assert blind is not None
-        seeing, blind = logits.log_softmax(-1), blind.log_softmax(-1)
-        unlikely = seeing < seeing.amax(-1, keepdim=True) + math.log(self.cutoff)
-        return (blind + self.gamma * (seeing - blind)).masked_fill(unlikely, -math.inf)
+    def companions(self, request: Pass) -> list[Companion]:
+        return [Companion(blind=True)]
+
+    def rescore_from(self, prediction: Prediction) -> Tensor:
+        seeing = prediction.logits.log_softmax(-1)
+        blind = prediction.companions[0].log_softmax(-1)
+        return prediction.cut_off(blind + self.gamma * (seeing - blind), self.cutoff)
 
     def __post_init__(self) -> None:
         super().__post_init__()

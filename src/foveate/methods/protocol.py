@@ -35,13 +35,11 @@ class Protocol:
 
     def __post_init__(self) -> None:
         check_flags(self, "rank_options")
-        if self.rank_options and self.decoding != Decoding():
-            raise InputError("protocol.rank_options generates nothing: it needs decoding=greedy, without a penalty")
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
         protocol = config["protocol"]
-        style = Style(*(protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")))
+        style = Style(**{key: protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")})
         limit = config["max_new_tokens"]
         limits = {task: default if limit is None else limit for task, default in protocol["max_new_tokens"].items()}
         for tokens in limits.values():
@@ -54,12 +52,15 @@ class Protocol:
     def check(self, method: Method) -> None:
         """Raise InputError if the method makes no sense under this protocol."""
         method.check_protocol(self.style, self.decoding)
+        if self.rank_options and self.decoding != Decoding():
+            raise InputError("protocol.rank_options generates nothing: it needs decoding=greedy, without a penalty")
         chooses_tokens = isinstance(method, Search) or (isinstance(method, Steering) and rescores(method))
         if self.rank_options and chooses_tokens:
             name = type(method).__name__
             raise InputError(f"{name} changes how tokens are chosen, but under protocol.rank_options none are chosen")
 
     def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
+        """Put a sample's question into the words that the model gets."""
         question = question or self.caption
         if options and self.rank_options:
             return Wording(question, question, self.max_new_tokens[task], options)

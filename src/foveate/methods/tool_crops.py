@@ -35,7 +35,7 @@ class ToolCrop(Method):
     def find(self, image: Image, wording: str, device: str) -> Box:
         raise NotImplementedError
 
-    def best(self, image: Image, boxes: Sequence[Box], wording: str, device: str) -> Box:
+    def best_box(self, image: Image, boxes: Sequence[Box], wording: str, device: str) -> Box:
         """The box with the highest CLIP logit for the question, or the whole image if there is none."""
         boxes = [box for box in boxes if box[0] < box[2] and box[1] < box[3]]
         if not boxes:
@@ -57,10 +57,10 @@ class ToolCrop(Method):
 
     def prepare(self) -> None:
         for path in self.checkpoints.values():
-            _found(path)
+            _downloaded(path)
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return settings | {key: _found(path).revision for key, path in self.checkpoints.items()}
+        return settings | {key: _downloaded(path).revision for key, path in self.checkpoints.items()}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ class ClipCrop(ToolCrop):
     rounds: int = 20
 
     def find(self, image: Image, wording: str, device: str) -> Box:
-        left, top, right, bottom = 0, 0, *image.size
+        left, top = 0, 0
+        right, bottom = image.size
         for _ in range(self.rounds):
             dx, dy = (right - left) // 10, (bottom - top) // 10
             trimmed = [
@@ -77,7 +78,7 @@ class ClipCrop(ToolCrop):
                 (left + dx, top, right, bottom),
                 (left, top, right - dx, bottom),
             ]
-            left, top, right, bottom = self.best(image, trimmed, wording, device)
+            left, top, right, bottom = self.best_box(image, trimmed, wording, device)
         return left, top, right, bottom
 
     def __post_init__(self) -> None:
@@ -93,7 +94,7 @@ class SamCrop(ToolCrop):
         sam = _pipeline("mask-generation", self.sam, device)
         found = sam(image, points_per_crop=self.points_per_side, output_bboxes_mask=True)["bounding_boxes"]
         boxes = [(left, top, right + 1, bottom + 1) for left, top, right, bottom in found.int().tolist()]
-        return self.best(image, boxes, wording, device)
+        return self.best_box(image, boxes, wording, device)
 
     def __post_init__(self) -> None:
         check(is_whole(self.points_per_side, 1), "points_per_side", self.points_per_side, "a whole number from 1 up")
@@ -108,19 +109,23 @@ class YoloCrop(ToolCrop):
 
         # Given a device's name instead, Ultralytics would change CUDA_VISIBLE_DEVICES and the number of threads.
         (found,) = load_yolo(self._weights).predict(image, device=torch.device(device), verbose=False)
-        return self.best(image, [tuple(box) for box in found.boxes.xyxy.int().tolist()], wording, device)
+        return self.best_box(image, [tuple(box) for box in found.boxes.xyxy.int().tolist()], wording, device)
 
     @property
     def _weights(self) -> Path:
         path = Path(self.yolo).expanduser()
-        return path if path.exists() or path.name != self.yolo else cache_dir() / "yolo" / self.yolo
+        is_release_name = path.name == self.yolo and not path.exists()
+        return cache_dir() / "yolo" / self.yolo if is_release_name else path
 
     def check(self, shape: Shape) -> None:
         if importlib.util.find_spec("ultralytics") is None:  # importing it would import torch
             require("ultralytics", "yolo")
 
     def missing(self) -> list[str]:
-        return super().missing() + ([] if self._weights.exists() else [self.yolo])
+        missing = super().missing()
+        if not self._weights.exists():
+            missing.append(self.yolo)
+        return missing
 
     def prepare(self) -> None:
         super().prepare()
@@ -133,7 +138,7 @@ class YoloCrop(ToolCrop):
         return super().identity(settings) | {"yolo": hashlib.sha256(self._weights.read_bytes()).hexdigest()}
 
 
-def _found(path: str) -> Checkpoint:
+def _downloaded(path: str) -> Checkpoint:
     checkpoint = locate(path, download=True)
     assert checkpoint is not None
     return checkpoint
@@ -143,7 +148,7 @@ def _found(path: str) -> Checkpoint:
 def _pipeline(task: str, path: str, device: str) -> Any:
     from transformers import pipeline
 
-    return pipeline(task, str(_found(path).folder), device=device, dtype="float32")
+    return pipeline(task, str(_downloaded(path).folder), device=device, dtype="float32")
 
 
 @lru_cache(maxsize=1)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,26 +20,41 @@ from foveate.records import Box, Window
 RATIOS = (1, 1.2, 1.4, 1.6, 1.8, 2)  # of the crop's side to `base`
 
 
+class Candidate(NamedTuple):
+    """The best window of one size."""
+
+    contrast: float  # how much more importance a token has in it than in the windows beside it
+    centre: NDArray  # x and y, in pixels
+    half_side: int
+
+
 def choose_box(importance: NDArray, window: Window, size: Size, base: int) -> Box:
     grid = importance.T.astype(np.float64)  # [column, row], so that ties go to the leftmost, then the topmost
-    origin, extent = np.array(window[:2]), np.subtract(window[2:], window[:2])
-    cell = extent / grid.shape
+    origin = np.array(window[:2])
+    token_size = (np.array(window[2:]) - origin) / grid.shape
     candidates = []
     for ratio in RATIOS:
-        cells = np.clip((base * ratio / cell).astype(int), 1, grid.shape)
-        if tuple(cells) == grid.shape:
+        tokens = np.clip((base * ratio / token_size).astype(int), 1, grid.shape)  # across and down the window
+        if tuple(tokens) == grid.shape:
             break
-        sums = sliding_window_view(grid, cells).sum((2, 3))
+        sums = sliding_window_view(grid, tokens).sum((2, 3))
         x, y = np.unravel_index(sums.argmax(), sums.shape)
         shifts = [(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)]
         beside = [sums[i, j] for i, j in shifts if 0 <= i < sums.shape[0] and 0 <= j < sums.shape[1]]
-        centre = (origin + (x, y) * cell + cells * cell / 2).astype(int)
-        candidates.append(((sums[x, y] - np.mean(beside)) / cells.prod(), centre, int(base * ratio // 2)))
+        contrast = (sums[x, y] - np.mean(beside)) / tokens.prod()
+        centre = origin + (x, y) * token_size + tokens * token_size / 2
+        candidates.append(Candidate(contrast, centre.astype(int), int(base * ratio // 2)))
     if not candidates:
         return (0, 0, *size)
-    _, centre, half = max(candidates, key=lambda candidate: candidate[0])
-    centre = np.minimum(np.maximum(centre, half), np.subtract(size, half))
-    (left, top), (right, bottom) = np.maximum(centre - half, 0).tolist(), np.minimum(centre + half, size).tolist()
+    best = max(candidates, key=lambda candidate: candidate.contrast)
+    return _square_inside(best.centre, best.half_side, size)
+
+
+def _square_inside(centre: NDArray, half_side: int, size: Size) -> Box:
+    """A square about `centre`, moved into the image, and cut if it is larger than the image."""
+    centre = np.minimum(np.maximum(centre, half_side), np.array(size) - half_side)
+    left, top = np.maximum(centre - half_side, 0).tolist()
+    right, bottom = np.minimum(centre + half_side, size).tolist()
     return left, top, right, bottom
 
 
@@ -58,12 +73,16 @@ class ViCrop(Method):
         if not np.isfinite(importance).all():
             raise InputError(f"ViCrop's {self.map} map is not finite: check dtype")
         focus = Focus(importance, (0, 0, *size) if self.stretch else window)
-        return (yield from answer_from_crop(question, choose_box(importance, focus.window, size, self.base), focus))
+        box = choose_box(importance, focus.window, size, self.base)
+        return (yield from answer_from_crop(question, box, focus))
 
     def _importance(self, question: Question) -> Plan[tuple[NDArray, Window]]:
         general_text = self.general + self.suffix
         if self.map == "rel_att":
-            asked, general = yield [question.look(text, watch=[self.layer], steps=1) for text in (None, general_text)]
+            asked, general = yield [
+                question.look(watch=[self.layer], steps=1),
+                question.look(general_text, watch=[self.layer], steps=1),
+            ]
             return asked.attention[0, 0] / general.attention[0, 0], asked.window
 
         from foveate.methods import gradients  # imports torch

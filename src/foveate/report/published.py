@@ -112,8 +112,8 @@ def _counterparts(summary: Summary, measure: Measure, paper: Paper | None) -> li
     if paper and paper.table:
         matches = _in_table(summary, [figure for figure in figures if figure.table.name == paper.table])
         if matches and not matches[0].experiment_only:
-            setup = matches[0].model, matches[0].settings
-            matches += [figure for figure in general if (figure.model, figure.settings) == setup]
+            setup = matches[0].table.protocol, matches[0].model, matches[0].settings
+            matches += [figure for figure in general if (figure.table.protocol, figure.model, figure.settings) == setup]
     else:
         matches = _of_nearest_model(summary, [figure for figure in general if not _unequal_settings(summary, figure)])
 

@@ -8,19 +8,19 @@ import pytest
 from harness import write_statistics
 
 from foveate.errors import InputError
-from foveate.methods import statistics
+from foveate.methods import adaiat_statistics
 from foveate.methods.adaiat import AdaIat
-from foveate.methods.statistics import read_statistics
+from foveate.methods.adaiat_statistics import read_statistics
 from foveate.models.checkpoint import Shape
 
 
 @pytest.fixture
 def published(server, shared, monkeypatch, tmp_path):
     monkeypatch.setenv("FOVEATE_CACHE", str(tmp_path))
-    for name, entry in statistics.PUBLISHED.items():
+    for name, entry in adaiat_statistics.PUBLISHED.items():
         file = entry.url.rpartition("/")[2]
         server.files[f"/{file}"] = (shared / "oracles/adaiat" / file).read_bytes()
-        monkeypatch.setitem(statistics.PUBLISHED, name, entry._replace(url=f"{server.url}/{file}"))
+        monkeypatch.setitem(adaiat_statistics.PUBLISHED, name, entry._replace(url=f"{server.url}/{file}"))
     return server
 
 

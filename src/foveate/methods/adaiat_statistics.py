@@ -22,19 +22,19 @@ MAX_BYTES = 16_000_000
 SOURCE = "https://raw.githubusercontent.com/XianguiKang/AdaIAT/a0bf78e8c8c98bcc740bdb00a9d43ba05de64798"
 
 
-class Published(NamedTuple):
+class AuthorsFile(NamedTuple):
     url: str
     sha256: str
     model_type: str
 
 
 PUBLISHED = {
-    "authors-llava-1.5-7b": Published(
+    "authors-llava-1.5-7b": AuthorsFile(
         f"{SOURCE}/LLaVA/llava_direction_1w.pt",
         "416d9c24245fdbbb7244464cf067e232afcff4304d8ac2a177516b5b41ea1b5c",
         "llava",
     ),
-    "authors-qwen2.5-vl-7b": Published(
+    "authors-qwen2.5-vl-7b": AuthorsFile(
         f"{SOURCE}/transformers/qwen2.5/qwen_direction_1w.pt",
         "f866207d2a34cc9547c03ec6c7c6f896dcb9f57cd4454ed292f7de0ac8b709bc",
         "qwen2_5_vl",
@@ -64,8 +64,9 @@ class Statistics:
                 f"the statistics in {name} are for {layers} layers of {heads} heads, "
                 f"but this model has {shape.layers} of {shape.heads}"
             )
-        for key in ("model_type", "weights"):
-            if None not in (pair := (self.provenance.get(key), getattr(shape, key))) and pair[0] != pair[1]:
+        for key, of_model in (("model_type", shape.model_type), ("weights", shape.weights)):
+            measured_on = self.provenance.get(key)
+            if measured_on is not None and of_model is not None and measured_on != of_model:
                 source = self.provenance.get("model", self.provenance["model_type"])
                 raise InputError(f"the statistics in {name} were measured on another model ({source})")
 
@@ -78,7 +79,9 @@ class Statistics:
 
 
 def missing_statistics(name: str) -> list[str]:
-    return [f"AdaIAT's statistics {name}"] if name in PUBLISHED and not _path(name).exists() else []
+    if name in PUBLISHED and not _path(name).exists():
+        return [f"AdaIAT's statistics {name}"]
+    return []
 
 
 def fetch_statistics(name: str) -> None:
@@ -95,8 +98,9 @@ def read_statistics(name: str) -> Statistics:
         raise InputError(f"no AdaIAT statistics at {path}: run `foveate calibrate` for this model, or set method.stats")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB for statistics")
+    parse = _parse_authors if path.suffix == ".pt" else _parse_ours
     try:
-        values, provenance = (_authors if path.suffix == ".pt" else _ours)(path.read_bytes())
+        values, provenance = parse(path.read_bytes())
         arrays = [np.asarray(value, dtype=np.float64) for value in values]
         layers, heads = arrays[0].shape
         if [array.shape for array in arrays] != [(layers, heads)] * 3 + [(layers,)] * 2:
@@ -109,22 +113,28 @@ def read_statistics(name: str) -> Statistics:
 def _path(name: str) -> Path:
     if name == "demo":  # SmolVLM-256M's, from far too few mentions for anything else
         return Path(__file__).parents[1] / "demo_data/smolvlm-256m.json"
-    return cache_dir() / "adaiat" / f"{name}.pt" if name in PUBLISHED else Path(name).expanduser()
+    if name in PUBLISHED:
+        return cache_dir() / "adaiat" / f"{name}.pt"
+    return Path(name).expanduser()
 
 
-def _ours(data: bytes) -> tuple[list[Any], dict[str, Any]]:
+def _parse_ours(data: bytes) -> tuple[list[Any], dict[str, Any]]:
     fields = json.loads(data)
     if fields["format"] != FORMAT:
         raise InputError(f"format {fields['format']} needs a newer foveate")
     return [fields[name] for name in ARRAYS], fields["provenance"]
 
 
-def _authors(data: bytes) -> tuple[list[Any], dict[str, Any]]:
+def _parse_authors(data: bytes) -> tuple[list[Any], dict[str, Any]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         (member,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
         fields = _ArraysOnly(io.BytesIO(archive.open(member).read(MAX_BYTES))).load()
-    known = [entry for entry in PUBLISHED.values() if entry.sha256 == hashlib.sha256(data).hexdigest()]
-    return [fields[key] for key in AUTHORS_KEYS], {"model_type": known[0].model_type} if known else {}
+    sha256 = hashlib.sha256(data).hexdigest()
+    provenance = {}
+    for published in PUBLISHED.values():
+        if published.sha256 == sha256:
+            provenance["model_type"] = published.model_type
+    return [fields[key] for key in AUTHORS_KEYS], provenance
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -137,6 +147,7 @@ class _ArraysOnly(pickle.Unpickler):
             "numpy.core.multiarray._reconstruct": np.empty(0).__reduce__()[0],
             "_codecs.encode": codecs.encode,
         }
-        if found := allowed.get(f"{module.replace('._core', '.core')}.{name}"):
-            return found
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are read")
+        qualified = f"{module.replace('._core', '.core')}.{name}"  # NumPy 2 renamed the module
+        if qualified not in allowed:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are read")
+        return allowed[qualified]
