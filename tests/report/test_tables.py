@@ -71,6 +71,11 @@ def test_a_methods_setting_may_be_called_model():
     ]
 
 
+def test_names_that_print_alike_keep_their_own_rows():
+    table = tables_of(cell("pai", first(2, 8)), cell("PAI", first(4, 8))).main
+    assert [line[1:] for line in lines(table)] == [("PAI, name=pai", "25.0"), ("PAI, name=PAI", "50.0")]
+
+
 def test_a_partial_figure_is_never_the_best():
     cells = cell("baseline", first(2, 9)), cell("pai", first(3, 9)), fail_last(cell("carve", first(9, 9)), 1)
     entries = [row.entries[0] for row in tables_of(*cells).main.rows]

@@ -171,7 +171,8 @@ def _head(table: Table) -> list[str]:
 
 
 def _body(table: Table) -> list[str]:
-    digits = [max(len(row.entries[at].text) for row in table.rows) for at in range(len(table.columns)) if table.rows]
+    columns = zip(*(row.entries for row in table.rows), strict=True)
+    digits = [max((len(entry.text) for entry in column if _is_plain_figure(entry)), default=0) for column in columns]
     lines = []
     for number, (block, rows) in enumerate(table.blocks()):
         if number:
@@ -200,12 +201,16 @@ def _name(name: str, width: int = NAME_CHARACTERS) -> str:
     return r"\begin{tabular}[t]{@{}l@{}}" + r" \\ ".join(lines) + r"\end{tabular}"
 
 
+def _is_plain_figure(entry: Entry) -> bool:
+    return not entry.details and re.fullmatch(r"\d+\.\d+", entry.text) is not None
+
+
 def _entry(entry: Entry, width: int) -> str:
     """Figures are padded to `width` digits, and marks take no room, so that decimal points line up."""
     text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", escape_latex(entry._replace(mark="").line))
     if entry.best:
         text = rf"\textbf{{{text}}}"
-    if re.fullmatch(r"\d+\.\d+", entry.line.rstrip(entry.mark)) and len(entry.text) < width:
+    if _is_plain_figure(entry) and len(entry.text) < width:
         text = rf"\phantom{{{'0' * (width - len(entry.text))}}}{text}"
     if entry.mark:
         text += rf"\rlap{{$^{MARKS[entry.mark]}$}}"

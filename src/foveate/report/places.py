@@ -5,7 +5,7 @@ the same block and benchmark differ only in their method and seed, so they can b
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import PurePath
@@ -94,7 +94,7 @@ class Place(NamedTuple):
 def find_places(cells: Sequence[Described]) -> list[Place]:
     benchmarks = _told_apart(cells, [_benchmark_title(cell) for cell in cells], BENCHMARK_SETTINGS, lambda _: "")
     blocks = _told_apart(cells, [checkpoint_name(cell) for cell in cells], BLOCK_SETTINGS, benchmarks.__getitem__)
-    return list(map(Place, benchmarks, blocks, map(_contender, cells)))
+    return list(map(Place, benchmarks, blocks, _with_distinct_titles([_contender(cell) for cell in cells])))
 
 
 def find_references(cells: Sequence[Described], places: Sequence[Place], reference: str | None) -> list[list[int]]:
@@ -155,6 +155,15 @@ def _contender(cell: Described) -> Contender:
         if key != "seed" and (of_method or not is_condition):
             own.append(text)
     return Contender(cell.label.method, tuple(own))
+
+
+def _with_distinct_titles(contenders: list[Contender]) -> list[Contender]:
+    """Files called pai and PAI are two rows."""
+    titles = Counter(contender.title for contender in set(contenders))
+    return [
+        each if titles[each.title] == 1 else each._replace(settings=(*each.settings, f"name={each.method}"))
+        for each in contenders
+    ]
 
 
 def _method_title(method: str) -> str:

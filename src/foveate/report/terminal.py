@@ -35,7 +35,8 @@ def print_tables(tables: Tables) -> None:
 
     for table in (_brief(by_kind[kind]) for kind in ("differences", "samples", "intervals") if kind in by_kind):
         extra = screen.table(table)
-        if len(screen.pieces(table)) == 1 and screen.fits([*lines, *extra, *closing]):
+        says_something = table.kind != "samples" or len(table.columns) > 1  # more than the heading's counts
+        if says_something and len(screen.pieces(table)) == 1 and screen.fits([*lines, *extra, *closing]):
             lines += extra
     screen.print([*lines, *closing])
 

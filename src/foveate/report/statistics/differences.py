@@ -40,21 +40,24 @@ class Difference:
 
     @property
     def significant(self) -> bool:
-        return self.p_holm < LEVEL and self.estimate.low is not None
+        """Near the threshold the test and the interval can disagree. Both must hold."""
+        return self.p_holm < LEVEL and self._excludes_zero
 
     @property
     def verdict(self) -> str:
-        change, low, high, _ = self.estimate
         if self.significant:
             direction = metric(self.metric).better
             if direction:
-                return "better" if direction * change > 0 else "worse"
-            return "higher" if change > 0 else "lower"
-        if low is None or high is None:
-            return "too few to tell"
-        if self.changed_images < FEWEST_CHANGED and not low <= 0 <= high:
+                return "better" if direction * self.estimate.value > 0 else "worse"
+            return "higher" if self.estimate.value > 0 else "lower"
+        if self.estimate.low is None or (self._excludes_zero and self.changed_images < FEWEST_CHANGED):
             return "too few to tell"
         return "within noise"
+
+    @property
+    def _excludes_zero(self) -> bool:
+        _, low, high, _ = self.estimate
+        return low is not None and high is not None and not low <= 0 <= high
 
     @property
     def relative_gain(self) -> float | None:
