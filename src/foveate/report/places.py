@@ -30,7 +30,7 @@ BENCHMARK_TITLES = {
     "vstar": "V*",
 }
 EDITIONS = ("source", "part", "size")  # the settings of a dataset that make it another benchmark
-EDITION_TITLES = {"coco": "", "aokvqa": "A-OKVQA", "gqa": "GQA", "repope": "RePOPE", "4k": "4K", "8k": "8K"}
+EDITION_TITLES = {"coco": "", "both": "", "aokvqa": "A-OKVQA", "gqa": "GQA", "repope": "RePOPE", "4k": "4K", "8k": "8K"}
 METHOD_TITLES = {
     "adaiat": "AdaIAT",
     "baseline": "Baseline",
