@@ -194,6 +194,28 @@ def refine(
     return crop.resize((int(crop.width * scale), int(crop.height * scale)), Image.Resampling.LANCZOS)
 
 
+def guided_pai(plain: Baseline, asked: Any, method: Any) -> list[int]:
+    """The answer to a `Question` under a `GuidedPai`'s settings, without any cache."""
+    seeing = plain.inputs([asked.image], asked.text)
+    ids = seeing["input_ids"]
+    blind = {"input_ids": ids[:, ids[0] != plain.network.config.image_token_id]}
+    rule = pai(method.alpha, in_prefill=False)
+    steered = Steered(rule, method.layers, plain.image_positions(seeing), ids.shape[1])
+    chosen = []
+    while len(chosen) < asked.max_new_tokens and plain.network.generation_config.eos_token_id not in chosen:
+        with torch.inference_mode():
+            plain.use(eager=True, steered=steered)
+            c = plain.network(**seeing, use_cache=False).logits[0, -1].log_softmax(-1)
+            plain.use(eager=False)
+            u = plain.network.lm_head(plain.network.get_decoder()(**blind).last_hidden_state)[0, -1].log_softmax(-1)
+        score = u + method.gamma * (c - u)
+        score[c < c.max() + np.log(method.cutoff)] = -np.inf
+        chosen.append(int(score.argmax()))
+        for inputs in (seeing, blind):
+            extend(inputs, chosen[-1])
+    return chosen
+
+
 def extend(inputs: Any, token: Tensor) -> None:
     """Append a generated token to a model's inputs."""
     for name, value in (("input_ids", token), ("attention_mask", 1), ("mm_token_type_ids", 0)):

@@ -35,27 +35,6 @@ def tokens(answers):
     return [answer.token_ids for answer in answers]
 
 
-def guided_by_hand(plain, asked, method):
-    seeing = plain.inputs([asked.image], asked.text)
-    ids = seeing["input_ids"]
-    blind = {"input_ids": ids[:, ids[0] != plain.network.config.image_token_id]}
-    rule = baselines.pai(method.alpha, in_prefill=False)
-    steered = baselines.Steered(rule, method.layers, plain.image_positions(seeing), ids.shape[1])
-    chosen = []
-    while len(chosen) < asked.max_new_tokens and plain.network.generation_config.eos_token_id not in chosen:
-        with torch.inference_mode():
-            plain.use(eager=True, steered=steered)
-            c = plain.network(**seeing, use_cache=False).logits[0, -1].log_softmax(-1)
-            plain.use(eager=False)
-            u = plain.network.lm_head(plain.network.get_decoder()(**blind).last_hidden_state)[0, -1].log_softmax(-1)
-        score = u + method.gamma * (c - u)
-        score[c < c.max() + np.log(method.cutoff)] = -np.inf
-        chosen.append(int(score.argmax()))
-        for inputs in (seeing, blind):
-            baselines.extend(inputs, chosen[-1])
-    return chosen
-
-
 def test_every_steering_method_equals_an_eager_reference_alone_and_mixed(family, tmp_path):
     model, plain = toy(family), reference(family)
     level = {"qwen": 0.025, "janus": 0.006}.get(family, 0.012)  # so that the gate is sometimes open, sometimes shut
@@ -79,7 +58,7 @@ def test_every_steering_method_equals_an_eager_reference_alone_and_mixed(family,
         for method, rule in rules.items()
     }
     guided = GuidedPai((1, 3), 0.5, gamma=2)
-    expected[guided] = [guided_by_hand(plain, q, guided) for q in QUESTIONS]
+    expected[guided] = [baselines.guided_pai(plain, q, guided) for q in QUESTIONS]
     greedy = [plain.answer([q.image], q.text, q.max_new_tokens) for q in QUESTIONS]
     assert all(answers != greedy for answers in expected.values())
     expected[Baseline()] = greedy

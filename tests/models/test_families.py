@@ -1,6 +1,6 @@
 """Every family gives the tokens of transformers' `generate`, and of the eager reference under steering."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import baselines
 import numpy as np
@@ -16,7 +16,7 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.controls import SecondLook
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
-from foveate.methods.pai import Pai
+from foveate.methods.pai import GuidedPai, Pai
 from foveate.models.llava import Llava
 from foveate.models.loading import adapt
 from foveate.models.qwen3 import Qwen3
@@ -29,16 +29,7 @@ QUESTIONS = [
 ]
 
 
-@dataclass
 class Reference(baselines.Baseline):
-    def inputs(self, images, text):
-        content = [*({"type": "image", "image": image} for image in images), {"type": "text", "text": text}]
-        turns = [{"role": "user", "content": content}]
-        options = {"enable_thinking": False} if self.network.config.model_type == "qwen3_5" else {}
-        return self.processor.apply_chat_template(
-            turns, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", **options
-        )
-
     def image_positions(self, inputs):
         positions = super().image_positions(inputs)
         if "image_sizes" not in inputs:
@@ -50,8 +41,8 @@ class Reference(baselines.Baseline):
 
 def reference(family):
     model = toy(family)
-    model.network.generation_config.eos_token_id = sorted(model.eos_ids)
-    return Reference(model.network, model.processor)
+    options = {"do_image_splitting": True} if family == "smolvlm-tiled" else {}
+    return Reference(model.network, model.processor, image_options=options)
 
 
 @pytest.mark.parametrize("family", random_models.FAMILIES)
@@ -128,7 +119,9 @@ def test_steering_equals_the_eager_reference_alone_and_mixed(family, tmp_path):
         assert answers != greedy, method
         jobs += [(method, q) for q in QUESTIONS]
         expected += answers
-    asked = QUESTIONS[0]
+    asked, guided = QUESTIONS[0], GuidedPai((1, 3), 0.5, gamma=2)
+    jobs.append((guided, asked))
+    expected.append(baselines.guided_pai(plain, asked, guided))
     jobs.append((SecondLook(), replace(asked, steer=Pai((0, 3), 0.7))))
     expected.append(plain.answer([asked.image] * 2, asked.text, asked.max_new_tokens, baselines.pai(0.7), (0, 3)))
     for batch_size in (1, None):
