@@ -38,8 +38,8 @@ from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models import cpu
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.loading import load
-from foveate.models.style import Style
 
 PARTS = ("questions", "captions")
 LAYERS = (20, 25)
@@ -75,14 +75,14 @@ def bundled_samples(folder: Path) -> tuple[list[Sample], list[Sample]]:
 @torch.inference_mode()
 def stock_vision_seconds(model: Model, samples: list[Sample]) -> float:
     """For one image, on transformers' own vision tower."""
-    views = [model.view(Image.open(path).convert("RGB"), Style()) for path, _ in samples]
+    views = [model.view(Image.open(path).convert("RGB"), InputFormat()) for path, _ in samples]
     return timed(lambda: [model.network.model.get_image_features(view.pixels) for view in views])[0] / len(views)
 
 
 def steering_costs(model: Model, path: Path, rows: int = 16, tokens: int = 64) -> dict[str, float]:
     """The median time of a decoding step over greedy's. The batches take turns, so that noise hits all alike."""
-    view = model.view(Image.open(path).convert("RGB"), Style())
-    prompts = [model.prompt([view], f"{CAPTION} Use {row + 10} sentences.", Style()) for row in range(rows)]
+    view = model.view(Image.open(path).convert("RGB"), InputFormat())
+    prompts = [model.prompt([view], f"{CAPTION} Use {row + 10} sentences.", InputFormat()) for row in range(rows)]
     schedulers = {}
     for name, edit in {"greedy": None, **STEERING}.items():
         schedulers[name] = Scheduler(model, rows, Budget.of(model), Ledger(model.device))

@@ -26,8 +26,8 @@ from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.loading import adapt
-from foveate.models.style import Style
 
 
 class Benchmark(NamedTuple):
@@ -78,7 +78,7 @@ def adaiat_rows(model: Model, folder: Path) -> list[Method]:
 
 
 def works(model: Model, folder: Path, toy: bool) -> list[Work]:
-    style = Style(max_pixels=200704) if model.model_type == "qwen2_5_vl" else Style()
+    style = InputFormat(max_pixels=200704) if model.model_type == "qwen2_5_vl" else InputFormat()
     captions = [(path, CAPTION) for path, _ in samples(folder, (640, 480), 3 if toy else 500)]
     questions = samples(folder, (1024, 768), 3 if toy else 256)
     steering = adaiat_rows(model, folder)

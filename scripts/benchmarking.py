@@ -25,8 +25,8 @@ from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.language import SDPA_KERNELS
-from foveate.models.style import Style
 
 BRIEF = "\nAnswer the question using a single word or phrase."
 CAPTION = "Please describe the picture in detail."
@@ -44,7 +44,7 @@ class Work:
     batched: int = BATCH_SIZE
     plain: int = 1
     released: int = 1
-    style: Style = field(default_factory=Style)
+    style: InputFormat = field(default_factory=InputFormat)
     decoding: Decoding = field(default_factory=Decoding)
     generate_options: dict[str, Any] = field(default_factory=dict)  # the same decoding, for the batched peer
 

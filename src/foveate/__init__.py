@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         Steering,
         check_number,
     )
-    from foveate.models.style import Style
+    from foveate.models.input_format import InputFormat
 
 __all__ = [
     "Answer",
@@ -30,6 +30,7 @@ __all__ = [
     "Decoding",
     "EarlyExitSteering",
     "InputError",
+    "InputFormat",
     "Keys",
     "Method",
     "Pass",
@@ -39,7 +40,6 @@ __all__ = [
     "Reply",
     "Result",
     "Steering",
-    "Style",
     "Vlm",
     "check_flags",
     "check_number",

@@ -5,7 +5,6 @@ from dataclasses import replace
 import baselines
 import numpy as np
 import pytest
-import torch
 from harness import FAMILIES, picture, question, raw, run, toy, write_statistics
 
 from foveate.engine.memory import Budget

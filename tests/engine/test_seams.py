@@ -9,7 +9,7 @@ import pytest
 import torch
 from harness import counting, outcomes, picture, question, raw, run, toy
 
-from foveate import Call, Companion, Steering, Style
+from foveate import Call, Companion, InputFormat, Steering
 from foveate.engine import groups
 from foveate.methods.deco import Deco
 
@@ -68,7 +68,9 @@ def test_companions_follow_the_tokens_on_their_own_input(family):
         Companion(images=[other]): inputs_for(model, [other], ASKED.text),
         Companion(images=[]): inputs_for(model, [], ASKED.text),
         Companion(text="Why?"): inputs_for(model, [ASKED.image], "Why?"),
-        Companion(style=Style(system="You are a cat.")): inputs_for(model, [ASKED.image], ASKED.text, "You are a cat."),
+        Companion(style=InputFormat(system="You are a cat.")): inputs_for(
+            model, [ASKED.image], ASKED.text, "You are a cat."
+        ),
         Companion(pixels=lambda pixels: pixels.div_(2)): darker,
     }
     observer = Observer(tuple(expected))
@@ -179,7 +181,7 @@ def test_a_text_is_read_as_the_reply_that_the_model_would_write(family, space):
 
 def test_a_tokenizer_that_adds_its_own_space_gets_no_second_one():
     oracle, model = oracle_cases.read("rivals/zoomeye"), oracle_cases.model()
-    last = int(model.prompt([], "Why?", Style()).ids[-1])
+    last = int(model.prompt([], "Why?", InputFormat()).ids[-1])
     assert [model.tokenizer.encode_reply(word, last) for word in ("Yes", "No")] == [[i] for i in oracle["yes_no_ids"]]
 
 
@@ -223,7 +225,7 @@ def test_an_image_that_is_shown_in_several_passes_is_prepared_and_encoded_once(m
         ({"forced": [10**6]}, "cannot force"),
         ({"track": [" "]}, "the text of a reply"),
         ({"images": [], "watch": [0]}, "without images"),
-        ({"history": [("a", "b")], "style": Style("{images}{text}")}, "own chat template"),
+        ({"history": [("a", "b")], "style": InputFormat("{images}{text}")}, "own chat template"),
     ],
 )
 def test_a_request_that_cannot_be_met_fails_with_its_cause(options, message):
@@ -234,5 +236,5 @@ def test_a_request_that_cannot_be_met_fails_with_its_cause(options, message):
 def test_a_system_message_that_the_chat_template_would_drop_is_refused(monkeypatch):
     model = toy("llava")
     monkeypatch.setattr(model.processor, "chat_template", "<image>{{ messages[-1]['content'][-1]['text'] }}")
-    (outcome,) = outcomes(model, [(raw(style=Style(system="You are a cat.")), ASKED)])
+    (outcome,) = outcomes(model, [(raw(style=InputFormat(system="You are a cat.")), ASKED)])
     assert "leaves out system messages" in str(outcome.error)

@@ -13,7 +13,7 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 IMAGE = picture(0)
 
@@ -27,7 +27,7 @@ def model(monkeypatch):
 
 def lengths(model, text, images=1):
     """Tokens of a prompt's shared prefix, and of the rest."""
-    prompt = model.prompt([model.view(IMAGE, Style())] * images, text, Style())
+    prompt = model.prompt([model.view(IMAGE, InputFormat())] * images, text, InputFormat())
     return prompt.prefix_length, len(prompt.ids) - prompt.prefix_length
 
 

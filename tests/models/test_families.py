@@ -17,10 +17,10 @@ from foveate.methods.controls import SecondLook
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import GuidedPai, Pai
+from foveate.models.input_format import InputFormat
 from foveate.models.llava import Llava
 from foveate.models.loading import adapt
 from foveate.models.qwen3 import Qwen3
-from foveate.models.style import Style
 
 MORE = [family for family in random_models.FAMILIES if family not in FAMILIES]  # tests/engine has the others
 QUESTIONS = [
@@ -54,7 +54,7 @@ def test_each_adapter_passes_the_users_check(family):
 def test_tiles_can_be_switched(family, tiles):
     own = toy(family)
     switched = adapt(own.network, own.processor, tiles=tiles)
-    tokens = [model.view(picture(0, (640, 480)), Style()).tokens for model in (own, switched)]
+    tokens = [model.view(picture(0, (640, 480)), InputFormat()).tokens for model in (own, switched)]
     assert (tokens[1] > tokens[0]) == tiles
     assert check_adapter(switched) == []
 
@@ -63,7 +63,7 @@ def test_tiles_can_be_switched(family, tiles):
 def test_llava_next_without_tiles_sees_the_thumbnail_and_a_separator():
     tiled = toy("llava-next")
     plain = adapt(tiled.network, tiled.processor, tiles=False)
-    (everything,), (kept,) = (model.encode([model.view(picture(0), Style())]) for model in (tiled, plain))
+    (everything,), (kept,) = (model.encode([model.view(picture(0), InputFormat())]) for model in (tiled, plain))
     torch.testing.assert_close(kept, torch.cat([everything[:64], everything[-1:]]))
 
 
@@ -104,7 +104,7 @@ def test_leaving_out_deepstack_fails_the_check():
 @pytest.mark.parametrize("family", MORE)
 def test_steering_equals_the_eager_reference_alone_and_mixed(family, tmp_path):
     model, plain = toy(family), reference(family)
-    prompt = model.prompt([model.view(QUESTIONS[0].image, Style())], QUESTIONS[0].text, Style())
+    prompt = model.prompt([model.view(QUESTIONS[0].image, InputFormat())], QUESTIONS[0].text, InputFormat())
     adaptive = AdaIat((0, 3), 30, 0.25, write_statistics(tmp_path / "stats.json", level=1 / len(prompt.ids)))
     rules = {
         Pai((1, 3), 0.7): baselines.pai(0.7),
@@ -139,7 +139,7 @@ def test_a_tiled_map_is_the_eager_attention_spread_over_each_tokens_box(family):
     plain.use(eager=False)
     weights = row[inputs["input_ids"][0] == model.image_id].numpy()
 
-    view = model.view(asked.image, Style())
+    view = model.view(asked.image, InputFormat())
     ys, xs = np.linspace(0, 90, view.grid[0] + 1), np.linspace(0, 150, view.grid[1] + 1)
     expected = np.zeros(view.grid)
     for weight, (left, top, right, bottom) in zip(weights, view.boxes, strict=True):

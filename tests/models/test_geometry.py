@@ -12,19 +12,19 @@ from PIL import Image
 
 from foveate.focus import Focus, bounding_box
 from foveate.methods.vicrop import choose_box
+from foveate.models.input_format import InputFormat
 from foveate.models.loading import adapt
-from foveate.models.style import Style
 
 TILED = ("llava-next", "internvl3", "smolvlm-tiled")
 PLAIN = ("llava", "qwen", "qwen2", "qwen3", "qwen3.5", "janus", "smolvlm", "llava-next", "internvl3")
 CASES = [*((family, False) for family in PLAIN), *((family, True) for family in TILED)]
 SIZES_AND_STYLES = [
-    ((900, 300), Style()),
-    ((300, 900), Style()),
-    ((640, 487), Style()),
-    ((640, 427), Style(fit="crop")),
-    ((300, 500), Style(fit="pad")),
-    ((900, 300), Style(max_pixels=200704, snap=True)),
+    ((900, 300), InputFormat()),
+    ((300, 900), InputFormat()),
+    ((640, 487), InputFormat()),
+    ((640, 427), InputFormat(fit="crop")),
+    ((300, 500), InputFormat(fit="pad")),
+    ((900, 300), InputFormat(max_pixels=200704, snap=True)),
 ]
 MARK = 12  # pixels
 
@@ -89,7 +89,7 @@ def test_a_mark_at_the_edge_maps_back_to_its_pixels(family, tiles):
 @pytest.mark.parametrize("family", TILED)
 @pytest.mark.parametrize("size", [(640, 487), (100, 900), (3000, 5)])
 def test_a_map_holds_all_the_weight_of_tiles_and_thumbnail_and_none_of_the_separators(family, size):
-    view = toy(family).view(picture(0, size), Style())
+    view = toy(family).view(picture(0, size), InputFormat())
     weights = np.random.default_rng(0).random((2, view.tokens))
     on_pixels = np.isfinite(view.boxes[:, 0])
     assert view.as_map(weights).shape == (2, *view.grid)
@@ -100,10 +100,10 @@ def test_a_map_holds_all_the_weight_of_tiles_and_thumbnail_and_none_of_the_separ
 
 def test_llava_next_at_its_real_size_has_a_separator_after_each_row():
     model = toy("llava-next", "thin")
-    view = model.view(picture(0, (640, 480)), Style())
+    view = model.view(picture(0, (640, 480)), InputFormat())
     assert (view.tokens, view.grid) == (576 + 36 * 49, (36, 48))
     with torch.no_grad():
         is_newline = (model.encode([view])[0] == model.network.model.image_newline).all(1).numpy()
-    prompt = model.prompt([view], "Why?", Style())
+    prompt = model.prompt([view], "Why?", InputFormat())
     assert is_newline.sum() == 36
     assert prompt.is_image[prompt.places[0]].tolist() == (~is_newline).tolist()

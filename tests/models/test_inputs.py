@@ -17,8 +17,8 @@ from foveate.methods.carve import Carve
 from foveate.methods.controls import RandomCrop
 from foveate.methods.vicrop import ViCrop
 from foveate.models import cpu, qwen
+from foveate.models.input_format import InputFormat
 from foveate.models.loading import adapt
-from foveate.models.style import Style
 
 families = pytest.mark.parametrize("family", random_models.FAMILIES)
 
@@ -27,7 +27,7 @@ families = pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_control_tokens_in_a_question_stay_text(family):
     model = toy(family)
     text = f"What is {model.processor.image_token} or </s> or ${{x}} or {{images}} or {{text}} or {{{{ y }}}}?"
-    for style in (Style(), Style(template="{images} Q: {text} A:")):
+    for style in (InputFormat(), InputFormat(template="{images} Q: {text} A:")):
         prompt = model.prompt([view := model.view(picture(0), style)], text, style)
         assert (prompt.ids == model.image_id).sum() == view.tokens
         assert model.processor.tokenizer.convert_tokens_to_ids("</s>") not in prompt.ids
@@ -38,9 +38,9 @@ def test_control_tokens_in_a_question_stay_text(family):
 @pytest.mark.parametrize("size", [(31, 639), (2, 600), (1, 1), (20000, 3)])
 def test_odd_shapes_work(family, size):
     methods = [Carve((1, 2)), ViCrop("rel_att", 224, 1), RandomCrop()]
-    styles = [Style(max_pixels=200704, snap=True)]
+    styles = [InputFormat(max_pixels=200704, snap=True)]
     if max(size) < 1000 and family in FAMILIES:
-        styles.append(Style(fit="pad"))
+        styles.append(InputFormat(fit="pad"))
     jobs = [(method, question(picture(0, size), tokens=2, style=style)) for method in methods for style in styles]
     for answer in run(toy(family), jobs):
         left, top, right, bottom = answer.box
@@ -94,7 +94,7 @@ def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch, family)
 @torch.no_grad()
 def test_qwens_windows_taken_together_equal_transformers_one_by_one(family, calls):
     model = toy(family)
-    views = [model.view(picture(n, size), Style()) for n, size in enumerate([(300, 170), (140, 250), (300, 170)])]
+    views = [model.view(picture(n, size), InputFormat()) for n, size in enumerate([(300, 170), (140, 250), (300, 170)])]
     expected = torch.cat(model.encode(views))
     with model.running(), patch.object(qwen, "scaled_dot_product_attention", wraps=sdpa) as attention:
         torch.testing.assert_close(torch.cat(model.encode(views)), expected)

@@ -13,7 +13,7 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.pai import GuidedPai, Pai
 from foveate.models.checkpoint import locate
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 
 @pytest.fixture
@@ -91,5 +91,5 @@ def test_a_window_without_attention_is_refused(model, checkpoints):
 
 def test_thinking_is_off_and_a_turn_ends_at_its_own_token(model):
     tokenizer = model.processor.tokenizer
-    assert tokenizer.decode(model.prompt([], "Why?", Style()).ids).endswith("<think></think>")
+    assert tokenizer.decode(model.prompt([], "Why?", InputFormat()).ids).endswith("<think></think>")
     assert model.eos_ids == {tokenizer.eos_token_id, tokenizer.im_end_token_id}

@@ -12,7 +12,7 @@ from foveate.engine.driver import Engine
 from foveate.engine.jobs import Scene
 from foveate.engine.passes import Pass, Plan, Result
 from foveate.models.base import Model
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 NEW_TOKENS = 8
 LIKELIEST = 5  # the log-probabilities of this many tokens are compared at each step
@@ -74,8 +74,8 @@ def _processor_inputs(model: Model, case: Case) -> Any:
 
 
 def _compare_inputs(model: Model, case: Case, inputs: Any) -> list[str]:
-    views = [model.view(image, Style()) for image in case.images]
-    ours, theirs = model.prompt(views, case.text, Style()).ids.tolist(), inputs["input_ids"][0].tolist()
+    views = [model.view(image, InputFormat()) for image in case.images]
+    ours, theirs = model.prompt(views, case.text, InputFormat()).ids.tolist(), inputs["input_ids"][0].tolist()
     differences = []
     if ours != theirs:
         lengths = f"{len(ours)} tokens against {len(theirs)}"

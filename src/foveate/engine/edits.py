@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from foveate.engine.passes import Pass
+    from foveate.models.input_format import InputFormat
     from foveate.models.language import LanguageModel
-    from foveate.models.style import Style
 
 
 class Keys(NamedTuple):
@@ -29,7 +29,7 @@ class Companion:
 
     images: Sequence[Image] | None = None
     text: str | None = None
-    style: Style | None = None
+    style: InputFormat | None = None
     pixels: Callable[[Tensor], Tensor] | None = None  # changes each image's preprocessed pixels, on the host
     blind: bool = False  # take the image tokens out of the prompt, and leave the rest as it is
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from foveate.engine.beams import BeamSearch
 from foveate.errors import InputError, check, is_number
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -56,7 +56,7 @@ class Pass:
     images: Sequence[Image]
     text: str
     max_new_tokens: int
-    style: Style = field(default_factory=Style)
+    style: InputFormat = field(default_factory=InputFormat)
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # for sampling
     edit: Edit | None = None

@@ -14,8 +14,8 @@ from foveate.engine.generations import Context, Generation, Watch
 from foveate.engine.passes import Pass, Result
 from foveate.errors import InputError, check, is_whole
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Prompt, View
-from foveate.models.style import Style
 
 
 class SceneImage:
@@ -35,7 +35,7 @@ class SceneImage:
         lent.readonly = 1
         return lent
 
-    def view(self, image: Image, style: Style) -> View:
+    def view(self, image: Image, style: InputFormat) -> View:
         image.load()
         is_untouched = image.im is self._image.im
         key = replace(style, template=None, system=None)
@@ -55,7 +55,7 @@ class PassViews:
         self._scene_image = scene_image
         self._views: dict[Hashable, tuple[Image, View]] = {}  # holding each image keeps its id from being reused
 
-    def of(self, images: Sequence[Image], style: Style) -> list[View]:
+    def of(self, images: Sequence[Image], style: InputFormat) -> list[View]:
         for image in images:
             if (id(image), style) not in self._views:
                 self._views[id(image), style] = image, self._scene_image.view(image, style)

@@ -15,7 +15,7 @@ from foveate.engine.passes import Decoding, Pass, Plan
 from foveate.errors import InputError, check, is_number, is_whole
 from foveate.focus import Focus
 from foveate.models.checkpoint import Shape
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 from foveate.records import Box
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Question:
     text: str  # as the model gets it, with options and instruction
     wording: str  # the question alone
     max_new_tokens: int
-    style: Style = field(default_factory=Style)
+    style: InputFormat = field(default_factory=InputFormat)
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # this sample's own; 0 unless decoding samples or the method is `seeded`
     steer: Steering | None = None
@@ -90,7 +90,7 @@ class Method:
     def check(self, shape: Shape) -> None:
         """Raise InputError if the settings do not suit this model. Called before the model loads."""
 
-    def check_protocol(self, style: Style, decoding: Decoding) -> None:
+    def check_protocol(self, style: InputFormat, decoding: Decoding) -> None:
         """Raise InputError if the method makes no sense with this prompt format or decoding. Called before loading."""
 
     def missing(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from foveate import Companion, ContrastiveSteering, Decoding, InputError, Pass, Style
+from foveate import Companion, ContrastiveSteering, Decoding, InputError, InputFormat, Pass
 
 DISTURBANCE = "You are a confused objects detector to provide a fuzzy overview or impression of the image."
 
@@ -14,7 +14,7 @@ class Icd(ContrastiveSteering):
     def companions(self, request: Pass) -> list[Companion]:
         return [Companion(style=replace(request.style, system=self.disturbance))]
 
-    def check_protocol(self, style: Style, decoding: Decoding) -> None:
+    def check_protocol(self, style: InputFormat, decoding: Decoding) -> None:
         if style.template is not None:
             raise InputError("ICD replaces the system message, and a fixed prompt has none: set protocol.template=null")
         if style.system == self.disturbance:

@@ -13,7 +13,7 @@ from foveate.engine.passes import Decoding, Plan
 from foveate.engine.searches import Iteration, Node, Outlook, Reading, Searching, Start
 from foveate.errors import InputError, check, check_flags, is_number, is_whole
 from foveate.methods.base import Answer, Method, Question
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 WARM_UP = 10  # tokens, for which attention to the image is rewarded instead, and to which no rollback goes
 PRODUCT_UNIT = np.float32(1e-7)
@@ -49,7 +49,7 @@ class Opera(Method, BeamSearch):
     def run(self, start: Start) -> Searching:
         return _Run(self, start).search()
 
-    def check_protocol(self, style: Style, decoding: Decoding) -> None:
+    def check_protocol(self, style: InputFormat, decoding: Decoding) -> None:
         if decoding.temperature or decoding.top_p < 1:
             raise InputError("OPERA is a beam search and does not sample: use decoding=greedy or decoding=beam")
 

@@ -11,7 +11,7 @@ from foveate.engine.passes import Decoding
 from foveate.engine.searches import Search
 from foveate.errors import InputError, check, check_flags, is_whole
 from foveate.methods.base import Method, Question, Steering
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 
 
 class Wording(NamedTuple):
@@ -25,7 +25,7 @@ class Wording(NamedTuple):
 
 @dataclass(frozen=True)
 class Protocol:
-    style: Style
+    style: InputFormat
     decoding: Decoding
     caption: str  # the prompt of a caption that has none of its own
     suffix: dict[str, str]  # by task
@@ -39,7 +39,7 @@ class Protocol:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
         protocol = config["protocol"]
-        style = Style(**{key: protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")})
+        style = InputFormat(**{key: protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")})
         limit = config["max_new_tokens"]
         limits = {task: default if limit is None else limit for task, default in protocol["max_new_tokens"].items()}
         for tokens in limits.values():

@@ -1,10 +1,13 @@
 """One small adapter for each model family, and what the adapters share.
 
-base                         the adapter class. Each family's file overrides what that family does differently
-inputs, tiling, text, style  what a model is given: prepared images, their geometry, and prompts
-folders, checkpoint, support what is known of a checkpoint without loading it
-loading, placement           from a checkpoint to an adapter, on one device or several
-language and the rest        transformers' decoder, as the engine runs it
+base                          the adapter class. Each family's file overrides what that family does differently
+input_format                  the settings for prompts and images
+inputs, tiling, text          what a model is given: prepared images, their geometry, and prompts
+folders, checkpoint, support  what is known of a checkpoint without loading it
+loading, placement            from a checkpoint to an adapter, on one device or several
+language, attention           transformers' decoder, as the engine runs it
+compiled, cpu, patching       ways to make that faster
+snapshot                      notices a network that has been changed
 
-`style`, `folders`, `checkpoint` and `support` import no torch, so that planning a run stays quick.
+`input_format`, `folders`, `checkpoint` and `support` import no torch, so that planning a run stays quick.
 """

@@ -15,9 +15,9 @@ from torch import Tensor
 from foveate.errors import InputError
 from foveate.images import to_rgb
 from foveate.models.checkpoint import Shape
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.language import LanguageModel
-from foveate.models.style import Style
 from foveate.models.support import check_architecture, has_deepstack, recurrent_layers
 from foveate.models.text import PromptTokenizer
 from foveate.models.tiling import Tiling
@@ -65,7 +65,7 @@ class Model:
 
     # What a family provides.
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         """The vision tower's input, the token grid, and where that grid lies on `image`."""
         raise NotImplementedError
 
@@ -111,7 +111,7 @@ class Model:
         batches = tiles.split(1) if self.device.type == "cpu" else [tiles]
         return torch.cat([tower(batch) for batch in batches])
 
-    def view(self, image: Image.Image, style: Style) -> View:
+    def view(self, image: Image.Image, style: InputFormat) -> View:
         image = image if image.mode == "RGB" else to_rgb(image)  # a method may hand over any kind
         fitted, place = self._fit(image, None if style.fit == self.own_fit else style.fit)
         pixels, grid, window = self.preprocess(fitted, style)
@@ -136,7 +136,7 @@ class Model:
         square.paste(image.reduce(shrink), (-x // shrink, -y // shrink))
         return square, place
 
-    def prompt(self, views: Sequence[View], text: str, style: Style, history: History = ()) -> Prompt:
+    def prompt(self, views: Sequence[View], text: str, style: InputFormat, history: History = ()) -> Prompt:
         placeholders = [self.placeholder(view) for view in views]
         ids = np.array(self.tokenizer.encode(lambda words: self._render(placeholders, words, style, history), text))
         run_lengths: list[int] = []  # for each image token in `ids`
@@ -157,7 +157,7 @@ class Model:
         ids = prompt.ids[prompt.ids != self.image_id]
         return Prompt(ids, self.positions(ids, ()))
 
-    def _render(self, placeholders: Sequence[str], text: str, style: Style, history: History) -> str:
+    def _render(self, placeholders: Sequence[str], text: str, style: InputFormat, history: History) -> str:
         filled = self._fill_template(len(placeholders), text, style, history)
         rendered, *after_images = filled.split(self.processor.image_token)
         if len(after_images) != len(placeholders):
@@ -167,7 +167,7 @@ class Model:
             rendered += placeholder + after
         return self.frame(rendered)
 
-    def _fill_template(self, images: int, text: str, style: Style, history: History) -> str:
+    def _fill_template(self, images: int, text: str, style: InputFormat, history: History) -> str:
         if style.template is not None:
             if history:
                 raise InputError("a pass with a history needs the model's own chat template, not protocol.template")

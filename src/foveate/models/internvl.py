@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
-from foveate.models.style import Style
 from foveate.models.tiling import Tiling, tiles_then_thumbnail
 from foveate.records import Window
 
@@ -26,7 +26,7 @@ class InternVL(Model):
     def processor_options(self) -> dict[str, Any]:
         return {"crop_to_patches": self.tiles}
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         pixels = self.process(image, crop_to_patches=self.tiles).pixel_values
         columns, rows = 1, 1
         if self.tiles:

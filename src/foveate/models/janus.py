@@ -5,7 +5,7 @@ from torch import Tensor
 from transformers.models.janus.processing_janus import DEFAULT_SYSTEM_PROMPT
 
 from foveate.models.base import Model
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 from foveate.records import Window
 
 
@@ -13,7 +13,7 @@ class Janus(Model):
     model_type = "janus"
     own_fit = "pad"
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         processor = self.processor.image_processor
         pixels = self.process(image).pixel_values
         side = pixels.shape[-1]

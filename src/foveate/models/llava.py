@@ -4,7 +4,7 @@ from PIL import Image
 from torch import Tensor
 
 from foveate.models.base import Model
-from foveate.models.style import Style
+from foveate.models.input_format import InputFormat
 from foveate.records import Window
 
 MAX_ASPECT = 400  # the processor enlarges the whole strip before it crops, so a thinner one is trimmed first
@@ -14,7 +14,7 @@ class Llava(Model):
     model_type = "llava"
     own_fit = "crop"
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         short = min(image.size)
         x, y = (max(0, length - MAX_ASPECT * short) // 2 for length in image.size)
         if x or y:

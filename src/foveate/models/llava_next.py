@@ -15,8 +15,8 @@ from transformers.models.llava_next.modeling_llava_next import get_anyres_image_
 
 from foveate.errors import InputError
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
-from foveate.models.style import Style
 from foveate.models.tiling import Tiling, TokenGrid, row_by_row
 from foveate.records import Window
 
@@ -35,7 +35,7 @@ class LlavaNext(Model):
             raise InputError("transformers always tiles LLaVA-NeXT, so there is nothing to compare without tiles")
         return {}
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         pixels = self.process(image).pixel_values[0]
         whole = (0, 0, *image.size)
         if not self.tiles:

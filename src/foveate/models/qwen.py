@@ -15,9 +15,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_emb_vision
 
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
 from foveate.models.patching import forward_replaced
-from foveate.models.style import Style
 from foveate.records import Window
 
 MAX_ASPECT = 200  # the processor refuses more, so the shorter side is stretched
@@ -26,7 +26,7 @@ MAX_ASPECT = 200  # the processor refuses more, so the shorter side is stretched
 class Qwen(Model):
     model_type = "qwen2_5_vl"
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         processor = self.processor.image_processor
         size = _within_aspect_limit(*image.size)
         if style.snap:

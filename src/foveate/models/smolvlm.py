@@ -8,8 +8,8 @@ from PIL import Image
 from torch import Tensor
 
 from foveate.models.base import Model
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
-from foveate.models.style import Style
 from foveate.models.tiling import Tiling, tiles_then_thumbnail
 from foveate.records import Window
 
@@ -26,7 +26,7 @@ class SmolVLM(Model):
     def processor_options(self) -> dict[str, Any]:
         return {"do_image_splitting": self.tiles}
 
-    def preprocess(self, image: Image.Image, style: Style) -> tuple[Tensor, tuple[int, int], Window]:
+    def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         inputs = self.process(image, do_image_splitting=self.tiles, do_pad=False, return_row_col_info=True)
         rows, columns = (max(1, int(inputs[axis][0][0])) for axis in ("rows", "cols"))  # 0 stands for no tiles
         return inputs.pixel_values, (rows * self.side, columns * self.side), (0, 0, *image.size)

@@ -7,7 +7,9 @@ from foveate.errors import check, check_flags, is_whole
 
 
 @dataclass(frozen=True)
-class Style:
+class InputFormat:
+    """The prompt's format (the first two fields), and how an image is prepared (the others)."""
+
     template: str | None = None  # with {images} and {text}; None is the model's own chat template
     system: str | None = None
     fit: Literal["crop", "pad"] | None = None  # how to make an image square; None is the model's own way
