@@ -48,6 +48,12 @@ def test_a_target_inside_the_box_but_under_the_mask_is_lost(photo):
     assert measure(photo, [(10, 10, 30, 20)], box=(0, 0, 200, 100), focus=focus)["target_kept"] == 100
 
 
+def test_a_target_between_the_regions_that_were_shown_is_lost(photo):
+    record = {"box": (0, 0, 50, 10), "extra": {"shown_regions": [[0, 0, 10, 10], [40, 0, 50, 10]]}}
+    assert measure(photo, ((20, 0, 30, 10),), **record)["target_kept"] == 0
+    assert measure(photo, ((42, 2, 48, 8),), **record)["target_kept"] == 100
+
+
 def test_nothing_is_measured_without_a_crop_or_a_target(photo):
     assert measure(photo, [(10, 10, 20, 20)]) == measure(photo, [], box=(0, 0, 50, 50)) == {}
     with pytest.raises(InputError, match="outside its 200x100 image"):

@@ -115,21 +115,29 @@ class Steering(Method, Edit):
 
 
 @dataclass(frozen=True)
-class AttentionSteering(Steering):
-    """Steering of strength `alpha` in a window of layers. Subclasses write `attend`."""
+class LayerSteering(Steering):
+    """Steering of strength `alpha` in a window of layers. Subclasses write `hidden`."""
 
     layers: Layers
     alpha: float
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", as_window(self.layers))
-        check(is_number(self.alpha), "alpha", self.alpha, "a number")
+        check_number("alpha", self.alpha)
 
     def check(self, shape: Shape) -> None:
-        check_depth(self.layers, shape)
+        _check_last_layer(self.layers, shape)
 
     def acts_on(self, layer: int) -> bool:
         return self.layers[0] <= layer <= self.layers[1]
+
+
+@dataclass(frozen=True)
+class AttentionSteering(LayerSteering):
+    """The same for a window that must hold attention. Subclasses write `attend`."""
+
+    def check(self, shape: Shape) -> None:
+        check_depth(self.layers, shape)
 
 
 @dataclass(frozen=True)
@@ -190,7 +198,12 @@ def as_window(layers: int | Sequence[int], key: str = "layers") -> Layers:
 
 
 def check_depth(layers: Layers, shape: Shape) -> None:
-    if layers[1] >= shape.layers:
-        raise InputError(f"layer {layers[1]} is beyond this model, whose layers are 0 to {shape.layers - 1}")
+    """Raise InputError unless the window lies in the model and holds an attention layer."""
+    _check_last_layer(layers, shape)
     if all(layer in shape.recurrent for layer in range(layers[0], layers[1] + 1)):
         raise InputError(f"layers {list(layers)} hold no attention layer; this model's are {shape.attention_layers}")
+
+
+def _check_last_layer(layers: Layers, shape: Shape) -> None:
+    if layers[1] >= shape.layers:
+        raise InputError(f"layer {layers[1]} is beyond this model, whose layers are 0 to {shape.layers - 1}")

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from foveate import Answer, Method, Plan, Question, check_flags, check_number
 from foveate.errors import check
 from foveate.methods.zoomeye_cues import ask_for_cues
-from foveate.methods.zoomeye_views import Node, bounding_box, build_tree, padded, regions_of, view_of
+from foveate.methods.zoomeye_views import Node, bounding_box, build_tree, padded, shown_regions, view_of
 
 # The three questions are the released code's, to the letter.
 EXISTENCE = "Is there a {} in the image? Answer Yes or No."
@@ -43,21 +42,24 @@ class ZoomEye(Method):
             else:
                 nodes += yield from search.find_one(cue, is_only_cue=len(cues) == 1)
 
-        whole = (0, 0, *image.size)
-        regions = regions_of(image, nodes, self.size)
-        box = bounding_box(regions) if regions else whole
         has_zoomed = any(node.depth > 0 for node in nodes)
         images = [image] if self.with_original else []
         if has_zoomed or not self.with_original:
             images.append(padded(view_of(image, nodes, self.size)))
 
+        regions = shown_regions(image, nodes, self.size)
         inactive = None
         if not cues:
             inactive = "the model named nothing to look for"
-        elif box == whole and len(regions) < 2:
+        elif regions == [(0, 0, *image.size)]:
             inactive = "the search ended on the whole image"
-        extra: dict[str, Any] = {"cues": cues, "boxes": [list(node.box) for node in nodes], "passes": search.passes}
-        return (yield from question.answer(*images, box=box, inactive=inactive, extra=extra))
+        extra = {
+            "cues": cues,
+            "boxes": [list(node.box) for node in nodes],
+            "shown_regions": [list(region) for region in regions],
+            "passes": search.passes,
+        }
+        return (yield from question.answer(*images, box=bounding_box(regions), inactive=inactive, extra=extra))
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold, -1, 1)

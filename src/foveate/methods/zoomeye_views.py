@@ -57,14 +57,24 @@ def view_of(image: Image.Image, nodes: Sequence[Node], size: int) -> Image.Image
     """The picture of some nodes. Without any but the root, it is the whole image."""
     if all(node.depth == 0 for node in nodes):
         return padded(image).resize((size, size), Image.Resampling.BICUBIC)
-    regions = regions_of(image, nodes, size)
-    left, top, right, bottom = joint = bounding_box(regions)
-    if len(regions) == 2 and max(right - left, bottom - top) > MAX_JOINT_SIDE:
+    regions = shown_regions(image, nodes, size)
+    if len(regions) == 2:
         return _side_by_side(image, regions, size)
-    return image.crop(joint)
+    return image.crop(regions[0])
 
 
-def regions_of(image: Image.Image, nodes: Sequence[Node], size: int) -> list[Box]:
+def shown_regions(image: Image.Image, nodes: Sequence[Node], size: int) -> list[Box]:
+    """What the picture of some nodes shows: one box around them all, or two that lie far apart."""
+    if not nodes:
+        return [(0, 0, *image.size)]
+    regions = _regions_of(image, nodes, size)
+    left, top, right, bottom = bounding_box(regions)
+    if len(regions) == 2 and max(right - left, bottom - top) > MAX_JOINT_SIDE:
+        return regions
+    return [(left, top, right, bottom)]
+
+
+def _regions_of(image: Image.Image, nodes: Sequence[Node], size: int) -> list[Box]:
     """The nodes' boxes, each grown to `size` about its centre, and merged where they come close."""
     regions = []
     for node in nodes:

@@ -22,7 +22,8 @@ def with_target_counts(judgement: Judgement, sample: Sample, record: Record) -> 
     if not sample.target or record.box is None:
         return judgement
     width, height = image_size(sample.image)
-    shown = _shown_pixels(record, record.box, (width, height))
+    regions = (record.extra or {}).get("shown_regions") or [record.box]  # a method may show only parts of its box
+    shown = _shown_pixels(record, regions, (width, height))
     kept = True
     for box in sample.target:
         pixels = shown[_slices(box)]
@@ -30,8 +31,7 @@ def with_target_counts(judgement: Judgement, sample: Sample, record: Record) -> 
             raise InputError(f"sample {sample.id}: the target {list(box)} is outside its {width}x{height} image")
         if pixels.mean() < KEPT_SHARE:
             kept = False
-    left, top, right, bottom = record.box
-    crop_area = max(1, (right - left) * (bottom - top))
+    crop_area = max(1, sum((right - left) * (bottom - top) for left, top, right, bottom in regions))
     counts = {"targets": 1, "targets_kept": int(kept), "magnification": math.sqrt(width * height / crop_area)}
     return replace(judgement, counts={**judgement.counts, **counts})
 
@@ -45,13 +45,14 @@ def target_metrics(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
     }
 
 
-def _shown_pixels(record: Record, crop: Box, size: Size) -> NDArray[np.bool_]:
+def _shown_pixels(record: Record, regions: list[Box], size: Size) -> NDArray[np.bool_]:
     """[height, width]: what the crop shows. A method that masks hides part of its box."""
     focus = Focus.from_json(record.focus) if record.focus else None
     if focus is not None and focus.p is not None:
         return focus.mask(size)
     shown = np.zeros(size[::-1], dtype=bool)
-    shown[_slices(crop)] = True
+    for region in regions:
+        shown[_slices(region)] = True
     return shown
 
 
