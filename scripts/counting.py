@@ -15,7 +15,7 @@ from foveate.engine.costs import Ledger
 from foveate.engine.decode import DecodeBatch
 from foveate.engine.edits import Edit
 from foveate.engine.generations import Context, Generation, Step
-from foveate.engine.memory import ACTIVATION_BYTES, Budget
+from foveate.engine.memory import RESERVED_BYTES, Budget
 from foveate.engine.scheduler import Scheduler
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
@@ -135,7 +135,7 @@ def short_prompt_operators(model: Model, prompts: int) -> int:
 
 def rows_that_fit(model: Model, generations: Sequence[Generation], gigabytes: int) -> int:
     weights = sum(weight.nbytes for weight in model.network.parameters())
-    room = CARD_BYTES[gigabytes] - CUDA_CONTEXT_BYTES - weights - ACTIVATION_BYTES
+    room = CARD_BYTES[gigabytes] - CUDA_CONTEXT_BYTES - weights - RESERVED_BYTES
     scheduler = scheduler_for(model, generations, room)
     model.language.forward = lambda *arguments: None  # only the pages matter here
     fill(scheduler)

@@ -63,7 +63,7 @@ def test_every_sequence_keeps_its_own_tokens(script):
             pool.extend(sequence, number + 1)
             pool.arrange()
             marks = torch.arange(written, written + number + 1.0)
-            states = marks[:, None, None].expand(-1, language.kv_heads, language.head_dim)
+            states = marks[:, None, None].repeat(1, language.kv_heads, language.head_dim)
             write(pool.layers[0], *map(torch.from_numpy, pool.locate(sequence, start)), states, states)
             expected[sequence] += marks.tolist()
             written += number + 1

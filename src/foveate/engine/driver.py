@@ -62,7 +62,7 @@ class Engine:
         self._cell_of = cell_of
         self._snapshot = None
         unopened = (scene for scene in scenes if scene.jobs)
-        with self.model.running(), self.model.language.compiled(self._compile), self._started():
+        with self.model.language.compiled(self._compile), self.model.running(), self._started():
             self._open_scenes(unopened)
             while self._scenes:
                 self._work()

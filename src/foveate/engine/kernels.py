@@ -40,6 +40,30 @@ def product_in_float32(left: Tensor, right: Tensor, out: Tensor) -> None:
         torch.bmm(left, right, torch.float32, out=out)
 
 
+def in_words(tensor: Tensor) -> Tensor:
+    """The same bytes in elements of 16, if they fit. Indexing costs as much for each element, whatever its size."""
+    if tensor.shape[-1] * tensor.element_size() % 16:
+        return tensor
+    return tensor.view(torch.complex128)
+
+
+class RowGather:
+    """`tensor[rows]`, again and again, for many short rows. On a GPU `index_select` spends a thread block on each."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self._rows = rows
+        self._indices: dict[int, tuple[Tensor, Tensor]] = {}  # by the number of words in a row
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if tensor.is_cpu:
+            return tensor.index_select(0, self._rows)
+        words = in_words(tensor)
+        width = words.shape[1]
+        if width not in self._indices:
+            self._indices[width] = (self._rows[:, None], torch.arange(width, device=tensor.device))
+        return words[self._indices[width]].view(tensor.dtype)
+
+
 class Attended(NamedTuple):
     output: Tensor  # [tokens, heads, dim]
     log_sum_exp: Tensor  # [tokens, heads]: of the scores, by which two partial results can be joined

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveate.engine.kernels import OnDevices
+from foveate.engine.kernels import OnDevices, in_words
 from foveate.engine.recurrent import BLANK, StatePool
 from foveate.errors import InputError
 from foveate.models.language import LanguageModel
@@ -142,12 +142,13 @@ class KvPool:
             copies = OnDevices(sources[~blank], targets[~blank])
             for kv in self.layers.values():
                 source, target = copies.on(kv.device)
-                kv.index_copy_(1, target, kv.index_select(1, source))
+                words = in_words(kv)
+                words.index_copy_(1, target, words.index_select(1, source))
         if blank.any():  # unused places get zero weight, which would not hide a NaN that an earlier owner left
             blanks = OnDevices(targets[blank])
             for kv in self.layers.values():
                 (target,) = blanks.on(kv.device)
-                kv.index_fill_(1, target, 0)
+                in_words(kv).index_fill_(1, target, 0)
 
     def _grow_tensors(self) -> None:
         if self._used_pages <= self.capacity:
@@ -161,6 +162,7 @@ class KvPool:
                 grown[:, : self.capacity] = self.layers[layer]
             self.layers[layer] = grown
         self.capacity = capacity
+        torch.cuda.empty_cache()  # the smaller tensors' memory would never be used again
 
     def _room_for(self, count: int) -> int:
         """How far `count` pages or states may grow. Both growing by the same factor must keep within the limit."""
@@ -191,8 +193,14 @@ class KvPool:
 
 def write(kv: Tensor, slots: Tensor, offsets: Tensor, key: Tensor, value: Tensor) -> None:
     """Put new tokens' keys and values, [tokens, kv heads, dim], into one layer of the pool."""
-    kv[0, slots, :, offsets] = key
-    kv[1, slots, :, offsets] = value
+    words = in_words(kv)
+    words[0, slots, :, offsets] = in_words(key)
+    words[1, slots, :, offsets] = in_words(value)
+
+
+def read(kv: Tensor, slots: Tensor, offsets: Tensor) -> tuple[Tensor, ...]:
+    """A copy of some tokens' keys, and of their values: [tokens, kv heads, dim]."""
+    return in_words(kv)[:, slots, :, offsets].view(kv.dtype).unbind(1)
 
 
 def _vacant(start: int, stop: int, taken: Indices) -> Indices:

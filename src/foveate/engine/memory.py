@@ -11,9 +11,10 @@ from foveate.models.base import Model
 from foveate.models.cpu import free_host_bytes
 from foveate.models.inputs import Features
 
-KV_SHARE = 0.9  # of what is free once the activations are set aside
-FEATURES_SHARE = 0.04
-ACTIVATION_BYTES = 1_500_000_000  # of the largest prefill on a GPU
+# Of the free memory, RESERVED_BYTES and what these two shares leave of the rest are for activations.
+KV_SHARE = 0.9
+FEATURES_SHARE = 0.03
+RESERVED_BYTES = 500_000_000
 
 
 class Budget(NamedTuple):
@@ -38,7 +39,7 @@ def _room(device: torch.device, workers: int) -> float:
         return free_host_bytes() / 2 / workers  # the host's own work needs memory too
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     free = torch.cuda.mem_get_info(device)[0] + spare
-    return max(0, free / workers - ACTIVATION_BYTES)
+    return max(0, free / workers - RESERVED_BYTES)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from foveate.engine.kernels import product_in_float32
+from foveate.engine.kernels import RowGather, product_in_float32
 from foveate.engine.kv import NOWHERE, PAGE_TOKENS, Indices, KvPool, KvSequence, write
 from foveate.models.language import LanguageModel, to_device
 
@@ -93,14 +93,14 @@ class PagedAttention:
         first_items = to_device(table.first_items, device)[:, None]
         strides = to_device(table.strides, device)[:, None]
         items = first_items + kv_heads * strides + heads % language.heads_per_key  # [row, head, column]
-        self._items = items.flatten()
+        self._items_by_row = RowGather(items.flatten())
         self._items_of_head = items.flatten(0, 1)
 
         padded_items = table.items + language.heads_per_key
-        entries = self._items.new_zeros(padded_items)  # an item that no row reads is computed from entry 0, and ignored
-        entries[self._items] = torch.arange(len(self._items), device=device)
-        self._entries = entries[: table.items]
-        self._queries = self._entries // columns
+        entries = items.new_zeros(padded_items)  # an item that no row reads is computed from entry 0, and ignored
+        entries[items.flatten()] = torch.arange(items.numel(), device=device)
+        self._weights_by_item = RowGather(entries[: table.items])
+        self._queries_by_item = RowGather(entries[: table.items] // columns)
 
         last_columns = to_device(table.last_columns, device)
         self._last_items = items[torch.arange(rows, device=device), :, last_columns].flatten()
@@ -117,16 +117,16 @@ class PagedAttention:
 
     def scores(self, kv: Tensor, query: Tensor, scale: float) -> Tensor:
         """Float32 [rows, heads, keys] from [rows, heads, dim]. Keys are in the order of the tokens, then padding."""
-        queries = (query * scale).flatten(0, 1).index_select(0, self._queries)
+        queries = self._queries_by_item((query * scale).flatten(0, 1))
         for block in self._blocks:
             keys = kv[0, block.slots].flatten(0, 1)
             product_in_float32(_part(queries, block), keys.mT, out=_part(self._scores, block))
         self._scores.index_add_(0, self._last_items, self._last_page_bias)
-        return self._scores.index_select(0, self._items).view(self._shape)
+        return self._items_by_row(self._scores).view(self._shape)
 
     def output(self, kv: Tensor, weights: Tensor) -> Tensor:
         """[rows, heads, dim] from weights [rows, heads, keys] in the values' type."""
-        weights = weights.view(-1, PAGE_TOKENS).index_select(0, self._entries)
+        weights = self._weights_by_item(weights.view(-1, PAGE_TOKENS))
         for block in self._blocks:
             values = kv[1, block.slots].flatten(0, 1)
             torch.bmm(_part(weights, block), values, out=_part(self._outputs, block))

@@ -6,6 +6,7 @@ distinct prompt, which attends to its prefix and to itself.
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,13 @@ from torch import Tensor
 from foveate.engine.costs import Ledger
 from foveate.engine.generations import Branch, Context, Generation
 from foveate.engine.kernels import OnDevices, Segments
-from foveate.engine.kv import KvPool, KvSequence, write
+from foveate.engine.kv import KvPool, KvSequence, read, write
 from foveate.engine.memory import FeatureCache, PrefixCache
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
-from foveate.models.language import PlacedFeatures
+from foveate.models.language import PlacedFeatures, to_device
 
-MAX_TOKENS_TO_ENCODE = 8192  # image tokens in one call of the vision tower on a GPU
+MAX_TOKENS_TO_ENCODE = 16384  # image tokens in one call of the vision tower on a GPU
 
 
 class Piece(NamedTuple):
@@ -101,7 +102,8 @@ class Prefill:
                 features[key] = found
         for batch in self._in_batches([view for view in views.values() if view.key not in features]):
             with self._ledger.timing({view.key: view.tokens for view in batch}):
-                encoded = self._model.features(batch)
+                device = self._model.device
+                encoded = self._model.features([replace(view, pixels=to_device(view.pixels, device)) for view in batch])
             for view, found in zip(batch, encoded, strict=True):
                 features[view.key] = _detached(found)
                 self.features.put(view.key, features[view.key])
@@ -169,7 +171,7 @@ class PackedAttention:
             return own.output
 
         slots, offsets = self._prefix_tokens.on(kv.device)
-        prefix_keys, prefix_values = kv[:, slots, :, offsets].unbind(1)
+        prefix_keys, prefix_values = read(kv, slots, offsets)
         on_prefix = self._on_prefixes.attend(query, prefix_keys, prefix_values, scale)
         prefix_share = torch.sigmoid(on_prefix.log_sum_exp - own.log_sum_exp)
         return own.output.lerp(on_prefix.output, prefix_share[..., None].to(query.dtype))

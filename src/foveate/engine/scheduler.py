@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
 
 CPU_LIMITS = Limits(rows=128, prefill_tokens=1024, prefill_interval=1)
-GPU_LIMITS = Limits(rows=512, prefill_tokens=8192, prefill_interval=8)
+GPU_LIMITS = Limits(rows=512, prefill_tokens=16384, prefill_interval=8)
 FIRST_GUESS_TOKENS = 128  # of an answer's length, until one with the same token limit has ended
 STEPS_TO_RECOVER = 1000  # without running out of memory, after which halved limits are doubled again
 
@@ -52,6 +52,8 @@ class Scheduler:
         self.pool = KvPool(self._model.language, pages >> halvings)
         self.prefill = Prefill(self._model, self.pool, self._ledger, self._memory.cache_bytes >> halvings)
         self._halvings = halvings
+        # A prefill's activations must fit beside the pool, so a small pool means short prefills.
+        self._prefill_tokens = min(self._limits.prefill_tokens, pages * PAGE_TOKENS // 4) >> halvings
         self._steps_without_failure = 0
         self._steps_until_prefill = 0
         self._pages_since_decode = 0
@@ -93,11 +95,12 @@ class Scheduler:
             if self.running:
                 return False  # let them end, since a reset would start them again
             self.reset(self._halvings - 1)
-        if self.running and self._steps_until_prefill > 0:
+        if not self.waiting or (self.running and self._steps_until_prefill > 0):
             return False
         used_before = self.pool.used
         admitted, is_full = self.admit()
         if not admitted:
+            self._steps_until_prefill = self._limits.prefill_interval
             return False
         self.prefill.start(admitted)
         # Go on reading prompts, but leave room: short passes may be followed by longer ones on the same prefixes.
@@ -116,7 +119,7 @@ class Scheduler:
         while self.waiting:
             generation = self.waiting[0]
             more_tokens, more_pages = self._needs(generation, planned)
-            if admitted and tokens + more_tokens > self._limits.prefill_tokens >> self._halvings:
+            if admitted and tokens + more_tokens > self._prefill_tokens:
                 return admitted, True
             if self.running and rows + generation.rows > self.width:
                 break

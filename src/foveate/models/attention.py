@@ -14,6 +14,8 @@ from foveate.errors import InputError
 # (layer, queries [tokens, heads, dim], keys and values [tokens, kv heads, dim], scale) -> [tokens, heads, dim]
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
+Visit = Callable[[Tensor], None]  # is shown a hidden state, [tokens, hidden], and may change it in place
+
 # What layers pass along that does not change attention. Any other argument that is set is refused.
 HARMLESS_ARGUMENTS = frozenset({"position_ids", "use_cache", "cache_position", "output_attentions"})
 

@@ -7,7 +7,7 @@ calls them, and where they are missing everything runs on PyTorch's own.
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeGuard
 
@@ -38,14 +38,14 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def fast_linear(network: nn.Module) -> Iterator[None]:
-    layers = [layer for layer in network.modules() if _suits(layer)]
+def fast_linear(modules: Sequence[nn.Module]) -> Iterator[None]:
+    layers = [layer for layer in modules if _suits(layer)]
     has_room = bool(layers) and free_host_bytes() > 4 * sum(layer.weight.nbytes for layer in layers)
     packed: dict[nn.Linear, Tensor] = {}  # for this block only: the owner may train the model before the next
 
     def forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
         weight: Tensor = layer.weight
-        if torch.is_grad_enabled() or torch.compiler.is_compiling():
+        if torch.is_grad_enabled():
             return nn.functional.linear(inputs, weight, layer.bias)
         if has_room and inputs.numel() <= MAX_ROWS_TO_PACK * layer.in_features:
             if layer not in packed:
@@ -53,7 +53,7 @@ def fast_linear(network: nn.Module) -> Iterator[None]:
             weight = packed[layer]
         return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, layer.bias, "none", [], "")
 
-    mlps = [module for module in network.modules() if _is_gelu_mlp(module)]
+    mlps = [module for module in modules if _is_gelu_mlp(module)]
     with forward_replaced(layers, forward), forward_replaced(mlps, _fused_gelu_mlp):
         yield
 

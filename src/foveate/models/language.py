@@ -1,7 +1,7 @@
 """transformers' own decoder, run over packed tokens with the engine's attention."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from foveate.errors import InputError
-from foveate.models.attention import Attend, attending
-from foveate.models.compiled import CompiledDecoder
+from foveate.models import cuda_graphs
+from foveate.models.attention import Attend, Visit, attending
+from foveate.models.compiled import compiled_layers
 from foveate.models.cpu import fast_linear
 from foveate.models.inputs import Features
 from foveate.models.patching import forward_replaced
@@ -27,8 +28,6 @@ PLAIN_RMS_NORMS = {
     f"{family}RMSNorm" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen2VL", "Qwen2_5_VL", "Qwen3VLText")
 }
 
-Visit = Callable[[Tensor], None]  # may change the hidden state, [tokens, hidden], in place
-
 
 class LayerSpec(NamedTuple):
     kind: Literal["attention", "recurrent"]
@@ -40,10 +39,10 @@ class PlacedFeatures(NamedTuple):
     features: Features
 
 
-def to_device(array: NDArray, device: torch.device) -> Tensor:
+def to_device(values: NDArray | Tensor, device: torch.device) -> Tensor:
     """Copy without waiting for the work that the device has queued."""
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if device.type == "cuda":
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.ascontiguousarray(values))
+    if device.type == "cuda" and tensor.is_cpu:
         tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=True)
 
@@ -59,7 +58,8 @@ class LanguageModel:
         self.heads_per_key = self.heads // self.kv_heads
         self.head_dim: int = self.decoder.layers[self.attention_layers[0]].self_attn.head_dim
         self.vocabulary: int = network.lm_head.out_features
-        self._compiled: CompiledDecoder | None = None
+        self._compile = False
+        self._graphs: cuda_graphs.CudaGraphs | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -92,16 +92,21 @@ class LanguageModel:
         for visit in visits_at.pop(0, []):
             visit(embeddings)
 
-        with ExitStack() as hooks:
-            for depth, layer_visits in visits_at.items():
-                layer = self.decoder.layers[depth - 1]
-                hooks.enter_context(layer.register_forward_hook(partial(_show_output, layer_visits)))
-            if self._compiled and not torch.is_grad_enabled():
-                return self._compiled.run(embeddings, position_ids, attend, may_replay=not visits_at)
-            return self.run_decoder(embeddings, position_ids, attend)
+        joined = {depth: partial(_visit_each, layer_visits) for depth, layer_visits in visits_at.items()}
+        if self._graphs and torch.is_inference_mode_enabled():
+            return self._graphs.run(embeddings, position_ids, attend, joined)
+        return self._run_decoder(embeddings, position_ids, attend, joined)
 
-    def run_decoder(self, embeddings: Tensor, position_ids: Tensor, attend: Attend) -> Tensor:
-        with attending(self.decoder.config, self.attention_layers, attend):
+    def _run_decoder(
+        self, embeddings: Tensor, position_ids: Tensor, attend: Attend, visits: Mapping[int, Visit]
+    ) -> Tensor:
+        with ExitStack() as stack:
+            stack.enter_context(attending(self.decoder.config, self.attention_layers, attend))
+            if self._compile and torch.is_inference_mode_enabled():
+                stack.enter_context(compiled_layers(self.decoder))
+            for depth, visit in visits.items():
+                layer = self.decoder.layers[depth - 1]
+                stack.enter_context(layer.register_forward_hook(partial(_show_output, visit)))
             output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False)
         return output.last_hidden_state[0]
 
@@ -113,30 +118,33 @@ class LanguageModel:
         """Set the network up for inference, and leave it as it was found. It can be called as usual meanwhile."""
         self.layers = [_describe(layer) for layer in self.decoder.layers]  # its owner may have moved it
         training = [module for module in self.network.modules() if module.training]
-        norms = [module for module in self.network.modules() if type(module).__name__ in PLAIN_RMS_NORMS]
+        compiled = set(self.decoder.layers.modules()) if self._compile else set()  # the compiler takes them as they are
+        modules = [module for module in self.network.modules() if module not in compiled]
+        norms = [module for module in modules if type(module).__name__ in PLAIN_RMS_NORMS]
+        outer_graphs = self._graphs
+        if cuda_graphs.has_graphs(self.decoder.get_input_embeddings().weight) and cuda_graphs.can_record(self.decoder):
+            self._graphs = cuda_graphs.CudaGraphs(self.decoder, self._run_decoder)
         self.network.eval()
         try:
-            with fast_linear(self.network), forward_replaced(norms, _rms_norm), sdpa_kernel(SDPA_KERNELS):
+            with fast_linear(modules), forward_replaced(norms, _rms_norm), sdpa_kernel(SDPA_KERNELS):
                 yield
         finally:
+            self._graphs = outer_graphs
             for module in training:
                 module.training = True
 
     @contextmanager
     def compiled(self, enabled: bool) -> Iterator[None]:
-        """Within the block, `forward` runs compiled layers."""
-        if not enabled:
-            yield
-            return
-        if len({layer.device for layer in self.layers}) > 1:
+        """Within the block, which goes around `running`, the engine's forward passes run compiled layers."""
+        if enabled and len({_describe(layer).device for layer in self.decoder.layers}) > 1:
             raise InputError("compile=true needs the whole model on one device")
-        if len(self.attention_layers) < len(self.layers):
+        if enabled and len(self.attention_layers) < len(self.layers):
             raise InputError("compile=true does not support models with recurrent layers")
-        self._compiled = CompiledDecoder(self.decoder, self.run_decoder)
+        self._compile = enabled
         try:
             yield
         finally:
-            self._compiled = None
+            self._compile = False
 
 
 def _describe(layer: nn.Module) -> LayerSpec:
@@ -148,9 +156,13 @@ def _add_at(places: Tensor, addition: Tensor, hidden: Tensor) -> None:
     hidden.index_add_(0, places.to(hidden.device), addition.to(hidden))
 
 
-def _show_output(visits: Sequence[Visit], layer: nn.Module, inputs: Any, output: Tensor) -> None:
+def _visit_each(visits: Sequence[Visit], hidden: Tensor) -> None:
     for visit in visits:
-        visit(output[0])
+        visit(hidden)
+
+
+def _show_output(visit: Visit, layer: nn.Module, inputs: Any, output: Tensor) -> None:
+    visit(output[0])
 
 
 def _rms_norm(norm: Any, hidden: Tensor) -> Tensor:

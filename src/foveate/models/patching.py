@@ -1,11 +1,14 @@
-"""Replacing modules' `forward` for the length of a block."""
+"""Changing modules for the length of a block."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
+
+ALIGNMENT = 8  # tensor cores need every side of a matrix to be a multiple of this
 
 
 @contextmanager
@@ -19,3 +22,24 @@ def forward_replaced(modules: Iterable[nn.Module], forward: Callable[..., Any]) 
     finally:
         for module in free:
             del vars(module)["forward"]
+
+
+@contextmanager
+def aligned(mlps: Sequence[Any]) -> Iterator[None]:
+    """Widen gated MLPs with zeros to a multiple of ALIGNMENT, which leaves their output as it is."""
+    padded = []  # each parameter, its padded axis, and that axis's own length
+    try:
+        for mlp in mlps:
+            layers = (mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+            if any(type(layer) is not nn.Linear for layer in layers):  # quantised, or with a LoRA
+                continue
+            width = mlp.gate_proj.out_features
+            inner_axes = [(weight, 0) for layer in layers[:2] for weight in layer.parameters()]
+            for weight, axis in [*inner_axes, (mlp.down_proj.weight, 1)]:
+                zeros = weight.data.narrow(axis, 0, -width % ALIGNMENT).clone().zero_()
+                weight.data = torch.cat([weight.data, zeros], axis)
+                padded.append((weight, axis, width))
+        yield
+    finally:
+        for weight, axis, width in padded:
+            weight.data = weight.data.narrow(axis, 0, width).clone(memory_format=torch.contiguous_format)

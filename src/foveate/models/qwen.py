@@ -17,7 +17,7 @@ from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
-from foveate.models.patching import forward_replaced
+from foveate.models.patching import aligned, forward_replaced
 from foveate.records import Window
 
 MAX_ASPECT = 200  # the processor refuses more, so the shorter side is stretched
@@ -59,8 +59,14 @@ class Qwen(Model):
     @contextmanager
     def running(self) -> Iterator[None]:
         attention = [block.attn for block in self.network.model.visual.blocks]
-        with super().running(), forward_replaced(attention, _attend_in_windows):
+        with super().running(), forward_replaced(attention, _attend_in_windows), aligned(self._uneven_mlps()):
             yield
+
+    def _uneven_mlps(self) -> list[Any]:
+        """Qwen2.5-VL's vision MLP is 3,420 wide, which keeps a GPU from its fast kernels."""
+        if self.device.type == "cpu":
+            return []
+        return [block.mlp for block in self.network.model.visual.blocks if hasattr(block.mlp, "gate_proj")]
 
 
 class Qwen2(Qwen):

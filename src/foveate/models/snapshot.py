@@ -13,16 +13,16 @@ HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
 class Snapshot:
     def __init__(self, network: nn.Module) -> None:
         self._network = network
-        self._patches = _patches(network)
+        self._patches = foreign_patches(network)
         self._weights = _weights(network)
 
     def is_intact(self) -> bool:
-        return _patches(self._network) == self._patches and _weights(self._network) == self._weights
+        return foreign_patches(self._network) == self._patches and _weights(self._network) == self._weights
 
     def undo_patches(self) -> bool:
         """Take off hooks and `forward` methods that were added since. Returns whether there were any."""
         found = False
-        for (table_owner, table, key), patch in _patches(self._network).items():
+        for (table_owner, table, key), patch in foreign_patches(self._network).items():
             before = self._patches.get((table_owner, table, key))
             if patch is before:
                 continue
@@ -35,8 +35,8 @@ class Snapshot:
         return found
 
 
-def _patches(network: nn.Module) -> dict[tuple[Any, str, Hashable], Any]:
-    """By the object that holds each, the name of its table there, and its key in that table."""
+def foreign_patches(network: nn.Module) -> dict[tuple[Any, str, Hashable], Any]:
+    """Hooks and replaced `forward` methods: by the object that holds each, its table there, and its key."""
     patches: dict[tuple[Any, str, Hashable], Any] = {}
     tables = [(nn.modules.module, f"_global{table}") for table in HOOK_TABLES]
     for module in network.modules():
