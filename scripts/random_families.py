@@ -82,33 +82,24 @@ def _vision(size: str, side: int, patch: int) -> dict[str, int]:
     return shape | {"image_size": side, "patch_size": side // 8 if size == "toy" else patch}
 
 
+def _clip_processor(kind: Any, image_kind: Any, tokenizer: Any, vision: Any) -> Any:
+    images = image_kind(size={"shortest_edge": 336}, crop_size={"height": 336, "width": 336})
+    tokens = {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    return kind(images, tokenizer, patch_size=vision.patch_size, **tokens)
+
+
 def _llava(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
     vision = hf.CLIPVisionConfig(**_vision(size, 336, 14), intermediate_size=32 if size in SMALL else 4096)
-    config = hf.LlavaConfig(
-        vision_config=vision, text_config=hf.LlamaConfig(**text), image_token_index=tokenizer.image_token_id
-    )
-    images = hf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size={"height": 336, "width": 336})
-    return config, hf.LlavaProcessor(
-        images,
-        tokenizer,
-        patch_size=vision.patch_size,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-    )
+    language = hf.LlamaConfig(**text)
+    config = hf.LlavaConfig(vision_config=vision, text_config=language, image_token_index=tokenizer.image_token_id)
+    return config, _clip_processor(hf.LlavaProcessor, hf.CLIPImageProcessor, tokenizer, vision)
 
 
 def _llava_next(text: dict, tokenizer: Any, size: str) -> tuple[Any, Any]:
     vision = hf.CLIPVisionConfig(**_vision(size, 336, 14), intermediate_size=32)
     language = hf.MistralConfig(**text, sliding_window=None)
     config = hf.LlavaNextConfig(vision_config=vision, text_config=language, image_token_index=tokenizer.image_token_id)
-    images = hf.LlavaNextImageProcessor(size={"shortest_edge": 336}, crop_size={"height": 336, "width": 336})
-    return config, hf.LlavaNextProcessor(
-        images,
-        tokenizer,
-        patch_size=vision.patch_size,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-    )
+    return config, _clip_processor(hf.LlavaNextProcessor, hf.LlavaNextImageProcessor, tokenizer, vision)
 
 
 def _qwen_ids(tokenizer: Any) -> dict[str, int]:

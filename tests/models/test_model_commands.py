@@ -92,6 +92,10 @@ def test_the_dry_run_says_how_llava_13b_fits_on_small_cards(here, cards, capsys,
     assert message in dry_run(capsys, "model=llava-1.5-13b", override)[1]
 
 
+def test_a_window_without_attention_is_refused_before_the_download(here, cards, capsys):
+    assert "hold no attention layer" in dry_run(capsys, "model=qwen3.5-9b", "method=pai", "method.layers=[4,6]")[1]
+
+
 def test_each_model_gets_as_many_workers_as_fit_on_gpus_of_their_own(cards):
     configs = compose("run", ["model=llava-1.5-7b,llava-1.5-13b"])
     assignment = processes.Assignment(configs, ["", ""], [[], []], [14_100_000_000, 26_700_000_000])

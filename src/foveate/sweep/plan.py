@@ -11,7 +11,7 @@ from foveate.benchmarks.base import Sample, select
 from foveate.errors import InputError
 from foveate.images import ImageSource
 from foveate.models.checkpoint import Checkpoint, Shape, locate
-from foveate.models.support import TILING_TYPES
+from foveate.models.support import TILING_TYPES, recurrent_layers
 from foveate.sweep import data_files, hardware
 from foveate.sweep.building import build, build_methods
 from foveate.sweep.cell import Cell, Item
@@ -96,7 +96,8 @@ class Planner:
         if cell.checkpoint:
             shape = cell.checkpoint.shape
         else:
-            shape = Shape(model.type, model.depth, model.heads)
+            recurrent = recurrent_layers({"model_type": model.type, "num_hidden_layers": model.depth})
+            shape = Shape(model.type, model.depth, model.heads, recurrent=recurrent)
             cell.downloads.append(model.path)
         if shape.model_type != model.type:
             raise InputError(f"model.path holds a {shape.model_type} model, but {model.name} is {model.type}")
