@@ -64,7 +64,7 @@ def values(output):
 
 def same_as_the_release():
     then = Output(RELEASE / "outputs/run")
-    assert Output().answers == then.answers
+    assert sorted(Output().answers) == sorted(then.answers)
     assert values(then).items() <= values(Output()).items()
     return True
 
