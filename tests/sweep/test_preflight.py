@@ -54,6 +54,14 @@ def test_a_dry_run_of_table_1_names_the_device_the_fit_and_the_downloads(here, g
     assert not downloads
 
 
+def test_a_dry_run_on_a_laptop_says_what_is_too_large_without_failing(here, downloads, capsys, monkeypatch):
+    monkeypatch.setattr("foveate.sweep.hardware.host_memory_bytes", lambda: 8 * 10**9)
+    assert foveate("run", "model=llava-1.5-7b", "device=cpu", "--dry-run") == 0
+    assert "too large for this machine: llava-1.5-7b in float32" in capsys.readouterr().out
+    assert "does not fit in 8.0 GB" in foveate("run", "model=llava-1.5-7b", "device=cpu")
+    assert not downloads
+
+
 def test_a_run_names_its_device_and_a_dry_run_projects_the_rest(toy_run, capsys):
     assert foveate("run", *toy_run, "limit=3") == 0
     assert "device: cpu" in capsys.readouterr().err

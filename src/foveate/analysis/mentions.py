@@ -16,7 +16,7 @@ Target = Literal["text", "image"]
 class Measured(NamedTuple):
     caption: int
     step: int  # also the number of generated tokens before the mention
-    hallucinated: bool
+    label: str  # one of LABELS
     attention: NDArray  # [layer, head]: the mean weight on one token of the target
 
 
@@ -29,14 +29,16 @@ def measured(cell: ScoredCell, target: Target) -> Iterator[Measured]:
             record.extra["starts"], record.extra["steps"], unpack(record.extra[target]), strict=True
         ):
             if start in labels:
-                yield Measured(caption, step, labels[start], heads)
+                yield Measured(caption, step, "hallucinated" if labels[start] else "real", heads)
 
 
 def head_means(cell: ScoredCell, target: Target) -> tuple[dict[str, int], NDArray]:
     """The number of mentions of each label, and their mean attention, [label, layer, head]."""
     assert cell.rows[0].record.extra is not None
-    counts, sums = np.zeros(2, dtype=int), np.zeros((2, *cell.rows[0].record.extra[target]["shape"][1:]))
+    _, layers, heads = cell.rows[0].record.extra[target]["shape"]
+    counts = dict.fromkeys(LABELS, 0)
+    sums = {label: np.zeros((layers, heads)) for label in LABELS}
     for mention in measured(cell, target):
-        counts[int(mention.hallucinated)] += 1
-        sums[int(mention.hallucinated)] += mention.attention
-    return dict(zip(LABELS, counts.tolist(), strict=True)), sums / counts.clip(min=1)[:, None, None]
+        counts[mention.label] += 1
+        sums[mention.label] += mention.attention
+    return counts, np.stack([sums[label] / max(1, counts[label]) for label in LABELS])

@@ -98,7 +98,8 @@ class ProgressiveMasking(Carve):
         assert answer.focus is not None
         image = question.image
         masks = [replace(answer.focus, p=p).mask(image.size) for p in self.shares]
-        inputs = [[image] * self.with_original + [magnify(image, mask, self.keep_aspect)] for mask in masks]
+        original = [image] if self.with_original else []
+        inputs = [[*original, magnify(image, mask, self.keep_aspect)] for mask in masks]
         answers = yield [question.ask(*images) for images in inputs]
         candidates = tuple(dict.fromkeys(result.token_ids[0] for result in answers))
         tracked = yield [question.ask(*images, steps=1, track=candidates) for images in inputs]

@@ -35,7 +35,8 @@ class Reply:
     @property
     def refined(self) -> Image | None:
         """The image that the method made for the model."""
-        if self.focus and (mask := self.mask) is not None:
+        mask = self.mask
+        if self.focus and mask is not None:
             return magnify(self.image, mask, self.focus.keep_aspect)
         return self.image.crop(self.box) if self.box else None
 
@@ -44,5 +45,6 @@ class Reply:
         return draw_focus(self.image, self.focus, self.box, caption or f"{self.question}\n{self.text}")
 
     def _repr_png_(self) -> bytes:
-        self.picture().save(buffer := io.BytesIO(), "png")
+        buffer = io.BytesIO()
+        self.picture().save(buffer, "png")
         return buffer.getvalue()

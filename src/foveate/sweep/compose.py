@@ -7,7 +7,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,11 +41,10 @@ def compose(command: str, overrides: Sequence[str], config_dir: Path | None = No
         lines = [line | given for line in composer.experiment_lines(command, given)]
         if sum(math.prod(map(len, line.values())) for line in lines) > MAX_CELLS:
             raise InputError(f"the sweep is larger than the limit of {MAX_CELLS} cells")
-        cells = [composer.cell(command, choice) for line in lines for choice in itertools.product(*line.values())]
-        for key, message in composer.unknown.items():
-            # An experiment's setting may lose its method to an override, but a user's must be used somewhere.
-            if key not in composer.used and (key in given or key.partition(".")[0] not in given):
-                raise InputError(message)
+        cells = []
+        for line in lines:
+            cells += [composer.cell(command, choice) for choice in itertools.product(*line.values())]
+        composer.refuse_unused(given)
     distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
     return labelled([_with_hardware(cell) for cell in distinct.values()], composer.used)
 
@@ -85,14 +84,18 @@ class _Composer:
         return key.lstrip("+"), [f"{key}={value}" for value in values]
 
     def experiment_lines(self, command: str, given: dict[str, list[str]]) -> list[dict[str, list[str]]]:
+        """The axes of each line of an experiment's `cells`. Without an experiment, there is one empty line."""
         if "experiment" not in given and command not in ("analyze", "tune"):
             return [{}]
         choices = [given.get(group, []) for group in ("experiment", "analysis")]
         if any(len(choice) > 1 for choice in choices):
             raise InputError("run one experiment or analysis at a time")
         preset, _ = self._presets(command, tuple(itertools.chain(*choices)))
-        grid, lines = _plain(preset.grid), _plain(preset.cells) or [{}]
-        return [dict(self.axis(f"{key}={value}") for key, value in (grid | line).items()) for line in lines]
+        lines = []
+        for line in _plain(preset.cells) or [{}]:
+            settings = _plain(preset.grid) | line
+            lines.append(dict(self.axis(f"{key}={value}") for key, value in settings.items()))
+        return lines
 
     def cell(self, command: str, overrides: Sequence[str]) -> Config:
         """One cell's config. A setting that this cell lacks is left out, and noted in `unknown`."""
@@ -116,6 +119,13 @@ class _Composer:
         cell = _plain(config)
         changed = [key for key, value in flatten(cell).items() if key in applied and value != defaults.get(key)]
         return {"steer": None} | cell | {"changed": changed, "grid": None, "cells": None}
+
+    def refuse_unused(self, given: Collection[str]) -> None:
+        """A user's setting must apply to some cell. An experiment's may have lost its method to an override."""
+        for key, message in self.unknown.items():
+            group_was_replaced = key not in given and key.partition(".")[0] in given
+            if key not in self.used and not group_was_replaced:
+                raise InputError(message)
 
     def _compose(self, command: str, overrides: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
         config = hydra.compose(command, [*self._search_path, *overrides], return_hydra_config=True)

@@ -23,7 +23,7 @@ from foveate.sweep.cell import Cell, Failures, missing_work
 from foveate.sweep.collect import collect, collect_files, origin
 from foveate.sweep.gpus import LocalRank
 from foveate.sweep.plan import WHOLE, Planner
-from foveate.sweep.preflight import check_device, preflight
+from foveate.sweep.preflight import check_device, describe_downloads, preflight
 from foveate.sweep.processes import (
     Assignment,
     local_workers,
@@ -176,7 +176,7 @@ def _check_hardware(run: Run, cells: Sequence[Cell]) -> list[str]:
     checked = preflight(run.settings, cells)
     for cell, reason in checked.too_large.items():
         cell.error = reason
-    return checked.lines
+    return checked.lines + describe_downloads(cells)
 
 
 def _stop_if_all_fail(cells: Sequence[Cell]) -> None:

@@ -53,7 +53,7 @@ def check_device(device: str) -> None:
 
 
 def preflight(settings: RunSettings, cells: Sequence[Cell]) -> Preflight:
-    """Describe the device, each model's fit and the downloads of the cells that have work to do."""
+    """Describe the device, and the fit of the model of each of the cells that have work to do."""
     lines = [f"device: {_describe_device(settings)}"]
     too_large = {}
     for cell in cells:
@@ -61,7 +61,6 @@ def preflight(settings: RunSettings, cells: Sequence[Cell]) -> Preflight:
             lines.append(_describe_fit(cell, settings))
         except InputError as error:
             too_large[cell] = str(error)
-    lines += _downloads([cell for cell in cells if cell not in too_large])
     return Preflight(list(dict.fromkeys(lines)), too_large)
 
 
@@ -110,9 +109,11 @@ def _advice(cell: Cell, settings: RunSettings, rank: gpus.LocalRank) -> str:
     return "a device with more memory"
 
 
-def _downloads(cells: Sequence[Cell]) -> list[str]:
+def describe_downloads(cells: Sequence[Cell]) -> list[str]:
     sizes: dict[str, int] = {}
     for cell in cells:
+        if cell.error:
+            continue
         sizes |= {name: 0 for name in cell.downloads if name not in sizes}
         weights = cell.spec.model.parameters
         if cell.checkpoint is None and weights:

@@ -12,7 +12,7 @@ from foveate.config import Label
 from foveate.errors import InputError
 from foveate.sweep.cell import Cell, missing_work
 from foveate.sweep.plan import Planner
-from foveate.sweep.preflight import check_device, preflight
+from foveate.sweep.preflight import check_device, describe_downloads, preflight
 from foveate.sweep.processes import local_workers
 from foveate.sweep.reuse import why_regenerated
 from foveate.sweep.saved import check_output
@@ -29,19 +29,28 @@ def preview(run: Run) -> bool:
     work = missing_work(cells, planner.store)
     unfinished = [*work.cells, *(cell for cell in cells if cell.downloads and not cell.error)]
     checked = preflight(settings, unfinished)
-    for cell, reason in checked.too_large.items():
-        cell.error = reason
+    # A dry run without a GPU is often made on a laptop or a login node, for a run that will be made elsewhere.
+    is_final_device = settings.device == "cuda"
+    if is_final_device:
+        for cell, reason in checked.too_large.items():
+            cell.error = reason
 
     table = Table(*Label._fields, "stored", "state", box=None, pad_edge=False)
     for cell in cells:
         stored = sum(1 for place in cell.locate(planner.store) if place)
-        table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", _state(cell, stored))))
+        state = "too large" if cell in checked.too_large else _state(cell, stored)
+        table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", state)))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table)
     dtypes = " and ".join(dict.fromkeys(spec.dtype for spec in run.cells))
     console.print(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'} in {dtypes} on {settings.device}")
-    for line in [*checked.lines, *why_regenerated(work, planner), *_projection(run, cells, unfinished, planner.store)]:
+    downloads = describe_downloads(unfinished)
+    projection = _projection(run, cells, unfinished, planner.store)
+    for line in [*checked.lines, *downloads, *why_regenerated(work, planner), *projection]:
         console.print(line)
+    if not is_final_device:
+        for reason in dict.fromkeys(checked.too_large.values()):
+            console.print(f"too large for this machine: {reason}")
     problems = dict.fromkeys(filter(None, [*map(_problem, cells), _run_problem(run, bool(unfinished))]))
     for problem in problems:
         console.print(f"would fail: {problem}")

@@ -21,10 +21,10 @@ class Mentions:
 
     def __init__(self, cell: ScoredCell) -> None:
         self.cell = cell
-        places = [(mention.caption, mention.step, mention.hallucinated) for mention in measured(cell, "text")]
-        self.rows = [cell.rows[caption] for caption, _, _ in places]
-        self.steps = np.array([step for _, step, _ in places])
-        self.labels = np.array([LABELS[hallucinated] for _, _, hallucinated in places])
+        mentions = list(measured(cell, "text"))
+        self.rows = [cell.rows[mention.caption] for mention in mentions]
+        self.steps = np.array([mention.step for mention in mentions])
+        self.labels = np.array([mention.label for mention in mentions])
         # [mention, layer]: sums over heads, as AdaIAT's gate takes them.
         self.by_layer = {key: np.array([each.attention.sum(1) for each in measured(cell, key)]) for key in TARGETS}
         self.counts = {label: self.labels.tolist().count(label) for label in LABELS}
@@ -90,7 +90,8 @@ class Mentions:
         for axes, (target, token) in zip(row, TARGETS.items(), strict=True):
             _, (real, hallucinated) = head_means(self.cell, target)
             with np.errstate(divide="ignore", invalid="ignore"):
-                shades = np.log2(ratio := real / hallucinated)
+                ratio = real / hallucinated
+                shades = np.log2(ratio)
             mesh = axes.imshow(shades, cmap="RdBu", vmin=-2, vmax=2, origin="lower", aspect="auto")
             axes.set(title=f"to {token}", xlabel="head", ylabel="layer")
             table += [
@@ -144,9 +145,10 @@ class Mentions:
 
 
 def distinct_1(cells: Sequence[ScoredCell]) -> Plate | None:
-    named = {
-        " ".join(filter(None, cell.label[1:3])): [row for row in cell.rows if row.judgement.counts] for cell in cells
-    }
+    named = {}
+    for cell in cells:
+        name = f"{cell.label.method} {cell.label.variant}".strip()
+        named[name] = [row for row in cell.rows if row.judgement.counts]
     if not any(named.values()):
         return None
     figure, grid = panels("Distinct-1 of each caption", len(named), 1, (6.4, 1.15))

@@ -20,10 +20,10 @@ class Entropies:
         self.rows, self.layers = cell.rows, layers
         extras = [row.record.extra or {} for row in cell.rows]
         self.by_layer = np.array([extra["entropy"] for extra in extras])
-        self.columns = {key: np.array([extra[key] for extra in extras]) for key in (*COMPLEXITIES, "tokens")} | {
-            "entropy": self.by_layer[:, layers[0] : layers[1] + 1].mean(1),  # Eq. 3.3
-            "score": np.array([row.judgement.score for row in cell.rows], dtype=float),  # NaN if unscored
-        }
+        self.columns = {key: np.array([extra[key] for extra in extras]) for key in (*COMPLEXITIES, "tokens")}
+        first, last = layers
+        self.columns["entropy"] = self.by_layer[:, first : last + 1].mean(1)  # Eq. 3.3
+        self.columns["score"] = np.array([row.judgement.score for row in cell.rows], dtype=float)  # NaN if unscored
 
     def plates(self) -> Plates:
         return {
@@ -57,7 +57,8 @@ class Entropies:
 
     def against_accuracy(self) -> Plate | None:
         entropy, score = self.columns["entropy"], self.columns["score"]
-        if not (scored := ~np.isnan(score)).any():
+        scored = ~np.isnan(score)
+        if not scored.any():
             return None
         bins = np.digitize(entropy, np.quantile(entropy[scored], np.arange(1, ACCURACY_BINS) / ACCURACY_BINS))
         groups = [scored & (bins == number) for number in np.unique(bins[scored])]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,9 @@ def example_plates(cell: ScoredCell | None) -> Plates:
         "figure3_complexity.jpg": complexities,
         "figure8_masks.jpg": masks,
     }
-    return {name: lambda draw=draw: draw(examples) if examples else None for name, draw in drawers.items()}
+    if not examples:
+        return dict.fromkeys(drawers, lambda: None)
+    return {name: partial(draw, examples) for name, draw in drawers.items()}
 
 
 def progressive_masking(examples: list[Example]) -> Plate:
