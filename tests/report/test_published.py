@@ -104,3 +104,10 @@ def test_another_edition_of_a_dataset_has_no_counterpart():
     assert "CARVE Table 1" not in [
         each.published.table.title for each in agreements(summarise(sweep(scored)).cells[0], ACCURACY, None)
     ]
+
+
+def test_two_papers_figures_are_not_called_one_papers(tmp_path):
+    write_report(sweep(cell("baseline", first(90, 191), model="llava-1.5-7b", dataset="vstar")), tmp_path)
+    text = (tmp_path / "table.md").read_text()
+    assert "Papers with different protocols differ" in text
+    assert "disagrees with itself" not in text

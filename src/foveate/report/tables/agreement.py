@@ -60,4 +60,6 @@ def _conflict(summary: Summary, found: list[Agreement]) -> str:
         f"{_as_printed(each, each.published.value)} in {each.published.table.title} ({each.verdict})" for each in found
     )
     published = found[0].published
-    return f"{CONFLICT} The paper disagrees with itself on {summary.place.benchmark} with {published.model}: {given}."
+    is_one_paper = all(each.published.table.protocol == published.table.protocol for each in found)
+    finding = "The paper disagrees with itself" if is_one_paper else "Papers with different protocols differ"
+    return f"{CONFLICT} {finding} on {summary.place.benchmark} with {published.model}: {given}."
