@@ -48,17 +48,29 @@ def seconds(*command: object) -> float:
     return time.perf_counter() - start
 
 
-def time_captions(oracle: Path, scratch: Path, repeats: int) -> None:
+def write_amber_answers(path: Path, oracle: Path) -> None:
+    """All 15,220, with real captions of COCO's images standing in for the first 1,004."""
+    files = sorted(oracle.glob("captions/*.jsonl"))
+    captions = [json.loads(line)["caption"] for file in files for line in file.read_text("utf-8").splitlines()]
+    replies = captions[:1004] + ["Yes", "No"] * (14_216 // 2)
+    path.write_text(json.dumps([{"id": key, "response": reply} for key, reply in enumerate(replies, 1)]))
+
+
+def time_captions(shared: Path, scratch: Path, repeats: int) -> None:
+    oracle, foveate = shared / "oracles/chair", Path(sys.executable).with_name("foveate")
+    write_amber_answers(scratch / "amber.json", oracle)
+    amber = [f"predictions={scratch / 'amber.json'}", f"data={shared / 'data'}", f"output={scratch / 'amber'}"]
     captions, truth, words = oracle / "captions/adaiat.jsonl", oracle / "ground_truth.json", oracle / "synonyms.txt"
     settings = [f"predictions={captions}", f"dataset.truth={truth}", f"dataset.vocabulary={words}", f"output={scratch}"]
     commands: dict[str, list[object]] = {
-        "bare NLTK": [sys.executable, "-c", BARE_NLTK, captions],
-        "the scorer alone": [sys.executable, "-c", LIBRARY, captions, truth, words],
-        "foveate score": [Path(sys.executable).with_name("foveate"), "score", "dataset=chair", *settings],
+        "500 captions, bare NLTK": [sys.executable, "-c", BARE_NLTK, captions],
+        "500 captions, the scorer alone": [sys.executable, "-c", LIBRARY, captions, truth, words],
+        "500 captions, foveate score": [foveate, "score", "dataset=chair", *settings],
+        "AMBER's 15,220 answers, foveate score": [foveate, "score", "dataset=amber", *amber],
     }
     rounds = [[seconds(*command) for command in commands.values()] for _ in range(repeats)]  # in turn, as load drifts
     for name, times in zip(commands, zip(*rounds, strict=True), strict=True):
-        print(f"500 captions, {name}, whole process: {statistics.median(times):.1f} s (best {min(times):.1f} s)")
+        print(f"{name}, whole process: {statistics.median(times):.1f} s (best {min(times):.1f} s)")
 
 
 def write_annotations(folder: Path, sample: Path) -> int:
@@ -93,11 +105,11 @@ def time_questions(data: Path) -> None:
     """Each prediction is a reference of a random question, in one of three spellings."""
     rng = random.Random(0)
     benchmarks = [kind(path=data / kind.name / "full") for kind in (Pope, Aokvqa, Textvqa)]
-    share = PREDICTIONS / sum(benchmark.count for benchmark in benchmarks)
+    share = PREDICTIONS / sum(benchmark.layout.questions for benchmark in benchmarks)
     for scorer in ("standard", "vicrop"):
         taken = 0.0
         for benchmark in benchmarks:
-            samples = rng.choices(benchmark.samples(), k=round(share * benchmark.count))
+            samples = rng.choices(benchmark.samples(), k=round(share * benchmark.layout.questions))
             answers = (rng.choice(rng.choice(samples).answers) for _ in samples)
             predictions = [rng.choice([answer, answer.title(), f"{answer}."]) for answer in answers]
             start = time.perf_counter()
@@ -116,7 +128,7 @@ def main() -> None:
         os.environ.update(NLTK_DATA=str(shared / "nltk_data"), FOVEATE_CACHE=scratch)
         time_questions(shared / "data")
         time_truth(shared, Path(scratch))
-        time_captions(shared / "oracles/chair", Path(scratch), arguments.repeats)
+        time_captions(shared, Path(scratch), arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from foveate.benchmarks.base import Judgement, Sample, Scorer, Task, arrange, on
 from foveate.benchmarks.formats import question_files
 from foveate.benchmarks.formats.boxes import read_boxes
 from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
-from foveate.benchmarks.formats.question_files import Parts, first_of, letter_of, question_parts
+from foveate.benchmarks.formats.question_files import Parts, first_of, letter_of, question_parts, verbatim_parts
 from foveate.benchmarks.scoring import yes_no
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
 from foveate.benchmarks.scoring.plain_words import PlainVocabulary
@@ -24,7 +24,7 @@ from foveate.benchmarks.scoring.replies import ANSWER_YES_OR_NO
 from foveate.benchmarks.scoring.vqa import tidy
 from foveate.benchmarks.sources.folders import ImageFolder
 from foveate.benchmarks.sources.own_images import EmbeddedImage, embedded_image, photos_in
-from foveate.errors import InputError
+from foveate.errors import InputError, check_flags
 from foveate.images import ImageSource
 
 IMAGES = ("image", "image_path")
@@ -43,9 +43,11 @@ class Custom(Questions):
     question: str | None = None
     match: str = "any"
     vocabulary: str | Path | None = None
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         self._without_objects: set[str] = set()  # ids whose list is there but empty, so that any object is wrong
+        check_flags(self, "verbatim")
         one_of("match", self.match, ("any", "vqa"))
         if self.task is not None:
             one_of("task", self.task, get_args(Task))
@@ -59,7 +61,7 @@ class Custom(Questions):
             raise InputError("dataset=custom needs dataset.path=, a CSV or JSONL file or a folder of images")
         path = as_path(self.path)
         entries = _folder_entries(path) if path.is_dir() else read_entries(path, IMAGES)
-        ids = _ids(entries)
+        ids = _ids(entries, ("id",) if self.verbatim else question_files.IDS)
         images = _images(entries, ids, self._image_folder(path))
         if self._asks_for_captions(entries, path):
             samples = list(map(self._caption, entries, ids, images))
@@ -126,7 +128,9 @@ class Custom(Questions):
         return self.vocabulary is not None or (path.is_dir() and self.question is None)
 
     def _caption(self, entry: Entry, key: str, image: ImageSource) -> Sample:
-        prompt = question_files.without_image_mark(entry.optional("question")) or self._default_question
+        prompt = entry.optional("question") or self._default_question
+        if not self.verbatim:
+            prompt = question_files.without_image_mark(prompt)
         objects = question_files.references(entry)
         if self._vocabulary:
             objects = self._vocabulary.truth(objects, entry.where)
@@ -142,19 +146,20 @@ class Custom(Questions):
         for entry, key, image, each in zip(entries, ids, images, parts, strict=True):
             its_task = "choice" if self.task is None and each.options else task
             question, answers, options = self._checked(each, its_task, entry)
-            hinted = f"{entry.optional('hint')}\n{question}".strip()
+            if not self.verbatim:
+                question = _as_asked(question, its_task, entry)
             split, target = entry.optional("split"), read_boxes(entry, "target")
-            samples.append(Sample(key, image, hinted, its_task, answers, options, split, target))
+            samples.append(Sample(key, image, question, its_task, answers, options, split, target))
         return samples
 
     def _parts(self, entry: Entry) -> Parts:
-        question, answers, options = question_parts(entry)
+        question, answers, options = verbatim_parts(entry) if self.verbatim else question_parts(entry)
         question = question or self._default_question
         if not question:
             raise entry.error(
                 f"no `question` text (fields: {some(entry)}); or set dataset.question= or dataset.task=caption"
             )
-        if self.task in (None, "choice"):
+        if self.task in (None, "choice") and not self.verbatim:
             stem, listed = question_files.inline_options(question)
             if listed and options in ((), listed) and _are_choices(answers, listed, entry):
                 return Parts(stem, answers, listed)
@@ -171,10 +176,16 @@ class Custom(Questions):
             labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(answer, "") for answer in answers}
             if labels not in ({"yes"}, {"no"}, set()):
                 raise entry.error(f"the answer must be either yes or no, not {some(answers)}")
-            return Parts(YES_OR_NO_INSTRUCTION.sub("", question), tuple(labels), ())
+            return Parts(question, tuple(labels), ())
         if self.match == "vqa" and 0 < len(answers) < 4:
             raise entry.error(f"dataset.match=vqa needs at least 4 answers a question, not {len(answers)}")
         return Parts(question, answers, ())
+
+
+def _as_asked(question: str, task: Task, entry: Entry) -> str:
+    if task == "yes_no":
+        question = YES_OR_NO_INSTRUCTION.sub("", question)
+    return f"{entry.optional('hint')}\n{question}".strip()
 
 
 def _usual_task(entries: list[Entry], parts: list[Parts]) -> Task:
@@ -201,9 +212,9 @@ def _folder_entries(folder: Path) -> list[Entry]:
     return [Entry({"id": name, "image": name}, str(folder / name)) for name in photos_in(folder)]
 
 
-def _ids(entries: list[Entry]) -> list[str]:
+def _ids(entries: list[Entry], fields: tuple[str, ...]) -> list[str]:
     """From the first column of ids that holds any, or else the entries' numbers."""
-    for field in question_files.IDS:
+    for field in fields:
         ids = [entry.optional(field) for entry in entries]
         if all(ids):
             return ids

@@ -47,6 +47,7 @@ def run_from_v1(saved: Config) -> Config:
     for config in configs:
         if config.get("model"):
             config["model"].setdefault("tiles", False)
+        _ask_verbatim(config["dataset"])
         config["paper"] = _paper_settings(str(config["name"]))
     cells = [
         {"keys": [key] if key else [], "error": error, "seeded": config.get("seeded", False)}
@@ -65,6 +66,15 @@ def adopt_v1_output(folder: Path) -> None:
     for path in [*(folder / name for name in outputs.REPORT_FILES), *folder.glob("pictures/*.png")]:
         if path.is_file() and abs(path.stat().st_mtime - page.stat().st_mtime) < REPORT_SECONDS:
             outputs.adopt(path)
+
+
+def _ask_verbatim(dataset: Config) -> None:
+    """Release 0.1.0 asked a user's questions exactly as written, and its answers are stored under that wording."""
+    if dataset.get("_target_") == "foveate.benchmarks.custom.Custom":
+        dataset["verbatim"] = True
+    for inner in dataset.values():  # a part of a dataset holds the whole one's config
+        if isinstance(inner, dict):
+            _ask_verbatim(inner)
 
 
 @cache

@@ -90,17 +90,14 @@ def read_file(path: Path, task: Task, chosen: Fields | None = None) -> Predictio
     reply = _chosen(chosen.reply, "reply_field", entries) or _reply_field(known, present, entries, path)
     form = known or Format("plain records", (), reply, IDS, QUESTIONS, IMAGES, SPLITS)
 
-    def held(fields: tuple[str, ...]) -> list[str]:
-        return [field for field in fields if field != reply and _value(entries[0], field) is not None]
+    def held(fields: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(field for field in fields if field != reply and _is_held(field, entries))
 
-    described = [held(form.split), held(form.question), held(form.image)]
+    form = form._replace(reply=reply, question=held(form.question), image=held(form.image), split=held(form.split))
     id_fields = held(form.ids)[:1] if known else held(form.ids)
     if chosen.id is not None:
-        id_fields = [_chosen(chosen.id, "id_field", entries)]
-    readings = [
-        Reading(id_field, [_prediction(entry, reply, id_field, described) for entry in entries])
-        for id_field in id_fields or [""]
-    ]
+        id_fields = (_chosen(chosen.id, "id_field", entries),)
+    readings = [Reading(field, [_prediction(entry, form, field) for entry in entries]) for field in id_fields or [""]]
     doubtful = not known and not chosen.reply and reply in DOUBTFUL_REPLIES
     return PredictionFile(form.name, reply, doubtful, readings)
 
@@ -136,7 +133,7 @@ def _chosen(field: object, key: str, entries: list[Entry]) -> str:
     if field is None:
         return ""
     name = field_name(str(field))
-    if all(_value(entry, name) is None for entry in entries):
+    if not _is_held(name, entries):
         raise entries[0].error(f"{key}={field} is not among its fields ({some(entries[0], 20)})")
     return name
 
@@ -160,6 +157,10 @@ def _reply_field(known: Format | None, present: list[str], entries: list[Entry],
     return first
 
 
+def _is_held(field: str, entries: list[Entry]) -> bool:
+    return any(_value(entry, field) is not None for entry in entries)
+
+
 def _value(entry: Entry, field: str) -> Any:
     """A field, or with a dot in its name a field of a nested object. None if there is none."""
     outer, dot, inner = field.partition(".")
@@ -168,19 +169,19 @@ def _value(entry: Entry, field: str) -> Any:
     return entry.get(field)
 
 
-def _prediction(entry: Entry, reply_field: str, id_field: str, described: list[list[str]]) -> Prediction:
-    reply = _value(entry, reply_field) if "." in reply_field else entry[reply_field]
+def _prediction(entry: Entry, form: Format, id_field: str) -> Prediction:
+    reply = _value(entry, form.reply) if "." in form.reply else entry[form.reply]
     while isinstance(reply, list) and len(reply) == 1:  # lmms-eval keeps a list, in case of several attempts
         reply = reply[0]
     if reply is not None and not isinstance(reply, str):
-        reply = Entry({reply_field: reply}, entry.where).text(reply_field)
-    key = _text(entry, [id_field]) if id_field else ""
+        reply = Entry({form.reply: reply}, entry.where).text(form.reply)
+    key = _text(entry, (id_field,)) if id_field else ""
     if id_field and not key:
         raise entry.error(f"`{id_field}` is empty")
-    split, question, image = (_text(entry, fields) for fields in described)
+    split, question, image = (_text(entry, fields) for fields in (form.split, form.question, form.image))
     return Prediction(reply, entry.where, key, split.lower(), question, image)
 
 
-def _text(entry: Entry, fields: list[str]) -> str:
+def _text(entry: Entry, fields: tuple[str, ...]) -> str:
     value = _value(entry, fields[0]) if fields else None
     return value.strip() if isinstance(value, str) else ""

@@ -44,7 +44,11 @@ def question_parts(entry: Entry) -> Parts:
         question, answer = _first_exchange(entry)
         answers = answers or tuple(filter(None, [answer]))
     question = PROTOCOL_INSTRUCTION.sub("", without_image_mark(question))
-    return Parts(question, answers, _options(entry))
+    return Parts(question, answers, _without_letters(_options(entry)))
+
+
+def verbatim_parts(entry: Entry) -> Parts:
+    return Parts(entry.optional("question"), references(entry), _options(entry))
 
 
 def first_of(entry: Entry, keys: tuple[str, ...]) -> str:
@@ -111,7 +115,11 @@ def _options(entry: Entry) -> tuple[str, ...]:
     options = tuple(filter(None, cells))
     if not all(cells[: len(options)]):
         raise entry.error("an option before the last is empty, which would shift the letters")
-    # The protocol letters the options itself.
+    return options
+
+
+def _without_letters(options: tuple[str, ...]) -> tuple[str, ...]:
+    """The protocol letters the options itself."""
     lettered = zip(LETTERS, options, strict=False)
     marks = [re.match(LETTER_MARK.format(letter), option, re.IGNORECASE) for letter, option in lettered]
     unlettered = tuple(mark.string[mark.end() :] for mark in marks if mark)

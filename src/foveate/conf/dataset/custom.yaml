@@ -7,3 +7,4 @@ task: null  # open, yes_no, choice or caption; by default told from the rows
 question: null  # for rows that have none
 match: any  # an open answer is right if it equals any reference; `vqa` wants several to agree
 vocabulary: null  # objects to look for in captions: one category a line, then its synonyms
+verbatim: false  # ask `question` exactly as written, with no hint added and no options or instruction taken out
