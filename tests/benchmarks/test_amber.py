@@ -74,10 +74,12 @@ def test_the_files_are_downloaded_by_checksum_and_the_images_asked_for(shared, s
     amber = Amber(part="discriminative")
     for each in amber.layout.downloads:
         site.files[each.url.removeprefix(site.url)] = (shared / "data/amber/data" / each.name).read_bytes()
-    assert len(amber.missing()) == 4
+    assert len(amber.missing()) == 5
     splits = Counter(split for sample in amber.samples() for split in amber.splits_of(sample))
     expected = {"existence": 4924, "state": 4764, "number": 2072, "action": 792, "attribute": 7628, "relation": 1664}
-    assert (splits, amber.missing()) == (expected, [])
+    assert splits == expected
+    (images,) = amber.missing()
+    assert "drive.google.com" in images
     with pytest.raises(InputError, match=r"drive\.google\.com.*dataset\.images="):
         amber.fetch_images(amber.samples())
 

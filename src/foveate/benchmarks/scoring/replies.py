@@ -1,6 +1,9 @@
 """Finds the reply in what a tool saved, and the final answer in a reply. The `standard` scorer reads only these."""
 
 import re
+from functools import lru_cache
+
+from foveate.benchmarks.scoring.vqa import CACHED
 
 # The instructions that tools append to a question.
 BRIEF_ANSWER = (
@@ -30,6 +33,7 @@ END_TOKEN = re.compile(
     r"</s>|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_end|eot_id|end|end.?of.?(?:text|sentence|turn))[|｜]>",
     re.IGNORECASE,
 )
+PLAIN_WORDS = re.compile(r"[\w .,'-]*")
 LONGEST_BRIEF_REPLY = 5  # words
 
 ANSWER_TAG = re.compile(
@@ -62,6 +66,8 @@ def reply_span(text: str, question: str = "") -> slice:
 
 
 def reply_alone(text: str, question: str = "") -> str:
+    if len(text) < len(question) and PLAIN_WORDS.fullmatch(text):  # most replies, and nothing else can be in them
+        return text.strip()
     return text[reply_span(text, question)].strip()
 
 
@@ -89,6 +95,7 @@ def phrased_answer(reply: str) -> str | None:
     return found[-1] if found else None
 
 
+@lru_cache(CACHED)
 def open_answer(reply: str) -> str:
     """The final stated answer to an open question, or else the whole reply."""
     marked = marked_answer(reply)

@@ -80,6 +80,8 @@ class QuestionSet(Questions):
         if not self.local:
             lacking += [each.url for each in self.layout.downloads if not (self._cache / each.name).is_file()]
         if not self.image_folder.url:
+            if not (self.local or self.on_hub or self.image_folder.path.is_dir()):
+                lacking.append(f"{self.name}'s images, which you must fetch yourself: {self.image_folder.advice}")
             return lacking
         if lacking:  # which images are needed is not known yet
             return [*lacking, f"images from {self.image_folder.url}"]
