@@ -95,7 +95,8 @@ def resaved_field(shared, tmp_path_factory):
 
 @pytest.fixture
 def overrides(shared, nltk_data, here):
-    def overrides(name, settings, field=shared / "field"):
+    def overrides(name, settings):
+        field = shared / "field"
         places = {"data": shared / "data", "chair": shared / "oracles/chair", "field": field}
         return [*(word.format(**places) for word in settings.split()), f"predictions={field / name}"]
 
@@ -110,8 +111,10 @@ def score(overrides):
 @pytest.mark.parametrize("name", CASES)
 def test_each_file_gets_its_right_result_however_it_is_saved(shared, resaved_field, overrides, name):
     settings, right, note = CASES[name]
-    for field in (shared / "field", resaved_field):
-        (config,) = compose("score", overrides(name, settings, field))
+    (original,) = compose("score", overrides(name, settings))
+    moved = json.loads(json.dumps(original).replace(str(shared / "field"), str(resaved_field)))
+    assert moved["predictions"] == str(resaved_field / name)
+    for config in (original, moved):
         (cell,) = collect_files([ScoringSpec.of(config)])
         metrics = cell.benchmark.metrics(totals(row.judgement for row in cell.rows))
         assert {metric: round(metrics[metric], 2) for metric in right} == right
