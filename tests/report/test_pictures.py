@@ -61,6 +61,6 @@ def test_a_target_is_outlined_in_dashes_and_not_covered():
     drawn = panels(Image.new("RGB", (2000, 1000)), None, None, (200, 100), target=[(1000, 500, 1400, 520)])["Image"]
     outline = (np.asarray(drawn) == ImageColor.getrgb(TARGET)).all(axis=2)
     ys, xs = outline.nonzero()
-    assert (xs.min(), ys.min(), xs.max(), ys.max()) == pytest.approx((97, 47, 142, 54), abs=1)
+    assert (xs.min(), ys.min(), xs.max(), ys.max()) == pytest.approx((95, 45, 144, 56), abs=1)
     assert not outline[50:52, 100:140].any()
-    assert 0.4 < outline[47, 97:142].mean() < 0.8
+    assert 0.4 < outline[46, 97:142].mean() < 0.8

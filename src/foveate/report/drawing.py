@@ -96,7 +96,7 @@ def _forest(figure: Figure, axes: Axes, plot: Forest) -> None:
         axes.text(1.03, row, difference.verdict, color=colour, fontsize=8, va="center", transform=beside)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
 
@@ -113,7 +113,7 @@ def _series(axes: Axes, series: dict[str, list[Point]], joined: bool) -> dict[st
         style: Any = {"ls": "-", "ms": 3.5} if joined else {"ls": "", "ms": 6, "mfc": "none", "mew": 1.3}
         (entries[name],) = axes.plot(*at, marker=marker, color=colour, lw=1.2, **style)
     axes.grid(axis="y", color="0.92", linewidth=0.6)
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     return entries
 
 
@@ -125,7 +125,7 @@ def _legend(figure: Figure, entries: dict[str, Any]) -> None:
     columns = max(1, min(4, 64 // (max(map(len, names)) + 7)))
     lines = sum(name.count("\n") + 1 for name in names)
     figure.set_figheight(HEIGHT + LINE * np.ceil(lines / columns))
-    figure.legend(list(named.values()), names, loc="outside lower center", ncols=columns, columnspacing=1.2)
+    figure.legend(list(named.values()), names, loc="outside lower center", ncols=columns, columnspacing=1.2, handletextpad=0.3)
 
 
 def _scatter(figure: Figure, axes: Axes, plot: Scatter) -> None:

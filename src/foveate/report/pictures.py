@@ -18,7 +18,7 @@ PANEL = 440, 330
 GAP = 14
 INK, MUTED, ACCENT = "#1c2330", "#5b6575", "#00e0a4"
 TARGET = "#ff4fd8"
-DASH = 5
+DASH = 6
 
 
 def _fitted(size: Size, room: Size) -> Size:
@@ -51,11 +51,11 @@ def _outlined(small: Image.Image, size: Size, box: Box | None, target: Sequence[
         pen.rectangle(corners, outline="black", width=4)
         pen.rectangle(corners, outline=ACCENT, width=3)
     for target_box in target:
-        left, top, right, bottom = np.add(_scaled(target_box, size, small.size), (-3, -3, 2, 2)).tolist()
+        left, top, right, bottom = np.add(_scaled(target_box, size, small.size), (-4, -4, 3, 3)).tolist()
         dashes = [(x, y, min(x + DASH, right), y) for x in range(left, right, 2 * DASH) for y in (top, bottom)]
         dashes += [(x, y, x, min(y + DASH, bottom)) for y in range(top, bottom, 2 * DASH) for x in (left, right)]
         for dash in dashes:
-            pen.line(dash, TARGET, width=2)
+            pen.line(dash, TARGET, width=3)
     return outlined
 
 

@@ -126,7 +126,7 @@ def _trade_offs(summaries: list[Summary], headline: str) -> Iterator[Scatter]:
         )
     if len({(summary.device, *summary.hardware) for summary in summaries}) > 1:
         return  # times from different hardware say nothing about the methods
-    time = f"{time_title(summaries)} a sample (s)"
+    time = f"{time_title(summaries)} per sample (s)"
     yield from _scatter(summaries, headline, "cost", time, _solo_seconds_a_sample, logarithmic=True)
     latency = "Latency at batch size 1 (s)"
     yield from _scatter(summaries, headline, "latency", latency, lambda each: each.costs.get("latency_seconds"), True)

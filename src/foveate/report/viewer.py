@@ -14,7 +14,7 @@ from foveate.benchmarks.base import Sample
 from foveate.report.cases import FILTERS, MOST_TRIES, Case, in_turn, new_images_first, options, right_answers
 from foveate.report.inputs import Scored
 from foveate.report.pictures import panels
-from foveate.report.summaries import Summary, short_names
+from foveate.report.summaries import Summary, by_benchmark, short_names
 
 MOST_SAMPLES = 20_000
 FEWEST_SAMPLES = 20  # of a view, however many there are
@@ -55,7 +55,11 @@ class Pool:
 
 def viewer_data(views: list[View], cells: list[Summary]) -> dict[str, Any]:
     """What the page's script shows: the comparisons, then the cells that have no reference."""
-    names = short_names(cells)
+    benchmarks = by_benchmark(cells)
+    names = {}
+    for benchmark, its_cells in benchmarks.items():
+        prefix = f"{benchmark}: " if len(benchmarks) > 1 else ""
+        names |= {cell: prefix + name for cell, name in short_names(its_cells).items()}
     order = {cell: number for number, cell in enumerate(cells)}
     views = sorted(views, key=lambda view: (view.other is None, order[view.cell]))
     pool = Pool()
@@ -99,7 +103,7 @@ def _answer(row: Scored) -> tuple:
     pieces.append((text[done:], ""))
 
     remarks = []
-    if judgement.reading and judgement.reading.lower() != text.strip().lower():
+    if judgement.reading and judgement.reading.lower() != text.strip().removesuffix(".").lower():
         remarks.append(f"read as {judgement.reading}")
     if row.record.inactive:
         remarks.append(f"inactive: {row.record.inactive}")
