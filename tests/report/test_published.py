@@ -81,7 +81,7 @@ def test_table_4_is_compared_as_a_mean_over_seeds(right, expected):
     setup = {"model": "qwen2.5-vl-3b", "dataset": "textvqa", "protocol": "carve", "subset": 1000}
     table4 = sweep(*(cell("baseline", first(right + s, 1000), seed=s, **setup) for s in range(3)), name="carve_table4")
     findings, paper = summarise(table4), Paper.from_config(table4.paper)
-    (found,) = agreements(findings.entries[0], ACCURACY, paper)
+    (found,) = agreements(findings.placed[0], ACCURACY, paper)
     assert (found.published.value, found.verdict) == (72.4, expected)
     assert agreements(findings.cells[0], ACCURACY, paper) == []
 

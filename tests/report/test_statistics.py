@@ -138,7 +138,7 @@ def test_a_harmless_extra_word_does_not_change_another_metrics_verdict():
 def test_means_over_seeds():
     rights = {"baseline": [10, 12, 14], "carve": [13, 14, 18]}
     cells = [cell(name, first(n, 20), seed=seed, subset=20) for name in rights for seed, n in enumerate(rights[name])]
-    baseline, carve = summarise(sweep(*cells)).entries
+    baseline, carve = summarise(sweep(*cells)).placed
     assert (baseline.estimates["accuracy"].value, baseline.estimates["accuracy_std"].value) == (60, 10)
     assert (carve.gains[ACCURACY].estimate.value, carve.gains[ACCURACY].relative_gain) == (15, 25)
 
@@ -146,7 +146,7 @@ def test_means_over_seeds():
 def test_fixing_the_same_few_images_under_every_seed_is_no_evidence():
     cells = [cell("baseline", first(20, 40), seed=seed) for seed in range(5)]
     cells += [cell("carve", first(20 + fixed, 40), seed=seed) for seed, fixed in enumerate((1, 2, 1, 2, 1))]
-    gain = summarise(sweep(*cells)).entries[1].gains[ACCURACY]
+    gain = summarise(sweep(*cells)).placed[1].gains[ACCURACY]
     assert (gain.estimate.value, gain.estimate.low, gain.verdict) == (3.5, 0, "within noise")
 
 
@@ -156,7 +156,7 @@ def test_seeds_that_change_nothing_leave_the_interval_and_p_value_as_they_are():
         summarise(sweep(*(cell(name, first(n, 40), seed=seed) for name, n in rights.items() for seed in range(seeds))))
         for seeds in (1, 5)
     )
-    single, mean = one.entries[1].gains[ACCURACY], five.entries[1].gains[ACCURACY]
+    single, mean = one.placed[1].gains[ACCURACY], five.placed[1].gains[ACCURACY]
     assert (*mean.estimate, mean.p_value) == pytest.approx((*single.estimate, single.p_value))
 
 

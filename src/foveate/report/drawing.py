@@ -125,7 +125,9 @@ def _legend(figure: Figure, entries: dict[str, Any]) -> None:
     columns = max(1, min(4, 64 // (max(map(len, names)) + 7)))
     lines = sum(name.count("\n") + 1 for name in names)
     figure.set_figheight(HEIGHT + LINE * np.ceil(lines / columns))
-    figure.legend(list(named.values()), names, loc="outside lower center", ncols=columns, columnspacing=1.2, handletextpad=0.3)
+    figure.legend(
+        list(named.values()), names, loc="outside lower center", ncols=columns, columnspacing=1.2, handletextpad=0.3
+    )
 
 
 def _scatter(figure: Figure, axes: Axes, plot: Scatter) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from foveate.report.markup import printable
-from foveate.report.tables.table import COLUMN_GAP, Entry, Table
+from foveate.report.tables.table import COLUMN_GAP, Table, TableEntry
 
 LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -40,17 +40,17 @@ CHARACTER_POINTS = 4
 PADDING = 4.5  # points on each side of a column, and up to twice that where there is room
 
 
-class Size(NamedTuple):
+class FloatStyle(NamedTuple):
     environment: str
     font: str
     characters: int  # that fit across it in a two-column paper, gaps included
 
 
-SIZES = (
-    Size("table", r"\small", 48),
-    Size("table*", r"\small", 102),
-    Size("table*", r"\footnotesize", 110),
-    Size("table*", r"\scriptsize", 118),
+FLOAT_STYLES = (
+    FloatStyle("table", r"\small", 48),
+    FloatStyle("table*", r"\small", 102),
+    FloatStyle("table*", r"\footnotesize", 110),
+    FloatStyle("table*", r"\scriptsize", 118),
 )
 
 
@@ -82,22 +82,22 @@ def appendix_file(tables: list[Table]) -> str:
 def as_float(table: Table, name: str) -> str:
     """In one column or across two, in the largest font that fits. Columns that still do not fit go below the others."""
     width = _names_width(table) + sum(width + COLUMN_GAP for width in table.widths())
-    size = next((size for size in SIZES if width <= size.characters), SIZES[-1])
-    pieces = table.within(size.characters - _names_width(table))
-    spare_points = max(size.characters - width, 0) * CHARACTER_POINTS
+    style = next((style for style in FLOAT_STYLES if width <= style.characters), FLOAT_STYLES[-1])
+    pieces = table.within(style.characters - _names_width(table))
+    spare_points = max(style.characters - width, 0) * CHARACTER_POINTS
     padding = min(PADDING + spare_points / (2 * (len(table.keys) + len(table.columns))), 2 * PADDING)
     label = re.sub(r"[^A-Za-z0-9]+", "-", name)
     floats = []
     for number, page in enumerate(_pages(pieces)):
         caption = _caption(table) if number == 0 else "Continued."
         lines = [
-            rf"\begin{{{size.environment}}}[tp]",
+            rf"\begin{{{style.environment}}}[tp]",
             r"\centering",
             rf"\caption{{{caption}}}",
             rf"\label{{tab:{label}}}" if number == 0 else rf"\label{{tab:{label}-{number + 1}}}",
-            rf"\medskip{size.font}\setlength{{\tabcolsep}}{{{padding:.1f}pt}}",
+            rf"\medskip{style.font}\setlength{{\tabcolsep}}{{{padding:.1f}pt}}",
             "\n\\par\\medskip\n".join(map(_tabular, page)),
-            rf"\end{{{size.environment}}}",
+            rf"\end{{{style.environment}}}",
         ]
         floats.append("\n".join(lines))
     return "\n\n".join(floats)
@@ -201,11 +201,11 @@ def _name(name: str, width: int = NAME_CHARACTERS) -> str:
     return r"\begin{tabular}[t]{@{}l@{}}" + r" \\ ".join(lines) + r"\end{tabular}"
 
 
-def _is_plain_figure(entry: Entry) -> bool:
+def _is_plain_figure(entry: TableEntry) -> bool:
     return not entry.details and re.fullmatch(r"\d+\.\d+", entry.text) is not None
 
 
-def _entry(entry: Entry, width: int) -> str:
+def _entry(entry: TableEntry, width: int) -> str:
     """Figures are padded to `width` digits, and marks take no room, so that decimal points line up."""
     text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", escape_latex(entry._replace(mark="").line))
     if entry.best:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from foveate.report.tables.table import Entry, Table
+from foveate.report.tables.table import Table, TableEntry
 
 
 def printable(text: str) -> str:
@@ -36,7 +36,7 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: TableEntry) -> str:
     if entry.best:
         return f"**{escape_markdown(entry.text)}**{escape_markdown(entry.mark)}"
     return escape_markdown(entry.line)

@@ -36,7 +36,7 @@ class PagePlot(NamedTuple):
 
 
 def render_page(
-    sweep: Sweep, cells: list[Summary], tables: Tables, plots: list[PagePlot], views: list[viewer.View]
+    sweep: Sweep, cells: list[Summary], tables: Tables, plots: list[PagePlot], views: list[viewer.CaseList]
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),

@@ -16,6 +16,7 @@ from foveate.records import Box
 MASK_SIDE = 640  # a mask is redrawn at no more than this, since the map behind it is far coarser
 PANEL = 440, 330
 GAP = 14
+LINE_HEIGHT = 26
 INK, MUTED, ACCENT = "#1c2330", "#5b6575", "#00e0a4"
 TARGET = "#ff4fd8"
 DASH = 6
@@ -26,12 +27,13 @@ def _fitted(size: Size, room: Size) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def _resized(image: Image.Image, size: Size, box: Box | None = None) -> Image.Image:
-    return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2)
+def _resized(image: Image.Image, size: Size) -> Image.Image:
+    return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 
 
 def _rescaled(focus: Focus, old: Size, new: Size) -> Focus:
-    (left, top, right, bottom), x, y = focus.window, new[0] / old[0], new[1] / old[1]
+    x, y = new[0] / old[0], new[1] / old[1]
+    left, top, right, bottom = focus.window
     return replace(focus, window=(left * x, top * y, right * x, bottom * y))
 
 
@@ -132,12 +134,13 @@ def draw_focus(
     lines = [line for paragraph in caption.splitlines() for line in _wrapped(paragraph, body, width - 2 * GAP)]
     top = GAP + 24
     bottom = top + max(panel.height for panel in drawn.values()) + GAP
-    strip = Image.new("RGB", (width, bottom + (26 * len(lines) + GAP // 2 if lines else 0)), "white")
+    caption_height = LINE_HEIGHT * len(lines) + GAP // 2 if lines else 0
+    strip = Image.new("RGB", (width, bottom + caption_height), "white")
     pen, left = ImageDraw.Draw(strip), GAP
     for (title, panel), taken in zip(drawn.items(), widths, strict=True):
         pen.text((left, GAP), title, MUTED, label)
         strip.paste(panel, (left, top))
         left += taken + GAP
     for number, line in enumerate(lines):
-        pen.text((GAP, bottom + 26 * number), line, INK, body)
+        pen.text((GAP, bottom + LINE_HEIGHT * number), line, INK, body)
     return strip

@@ -68,14 +68,14 @@ Swept = dict[Summary, dict[str, Any]]  # each one's values of the settings that 
 def make_plots(findings: Findings) -> list[Plot]:
     """Incomplete cells are left out, since a point cannot carry their mark."""
     plots: list[Plot] = []
-    complete = [entry for entry in findings.entries if entry.estimates and not entry.incomplete]
-    for benchmark in _grouped(complete, lambda entry: entry.place.benchmark):
+    complete = [summary for summary in findings.placed if summary.estimates and not summary.incomplete]
+    for benchmark in _grouped(complete, lambda summary: summary.place.benchmark):
         headline = benchmark[0].headline or ""
-        benchmark = [entry for entry in benchmark if headline in entry.estimates]
+        benchmark = [summary for summary in benchmark if headline in summary.estimates]
         plots += _forest(benchmark, headline)
         for model in _grouped(benchmark, checkpoint_name):
             plots += _trade_offs(model, headline)
-            for method in _grouped(model, lambda entry: entry.label.method):
+            for method in _grouped(model, lambda summary: summary.label.method):
                 plots += _sweeps(method, headline)
     return plots
 

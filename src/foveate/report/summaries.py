@@ -71,7 +71,7 @@ class Summary:
         return self.estimates.get(measure.metric) or self.costs.get(measure.metric)
 
 
-class Reading(NamedTuple):
+class OpenCell(NamedTuple):
     """A cell and those that it is compared with, while their samples are in memory."""
 
     number: int  # in the sweep
@@ -83,26 +83,26 @@ class Reading(NamedTuple):
 @dataclass
 class Findings:
     cells: list[Summary]  # in the sweep's order
-    entries: list[Summary]  # one for each place in the main table: a cell, or a mean over seeds
+    placed: list[Summary]  # one for each place in the main table: a cell, or a mean over seeds
     columns: dict[str, list[Measure]]  # of the main table, by benchmark
 
     @property
     def means(self) -> list[Summary]:
-        return [entry for entry in self.entries if entry.averaged]
+        return [summary for summary in self.placed if summary.averaged]
 
     def main_differences(self) -> Iterator[tuple[Summary, Measure, Difference]]:
         """The comparisons that the main table makes."""
-        for entry in self.entries:
-            for measure in self.columns[entry.place.benchmark]:
-                if measure in entry.gains:
-                    yield entry, measure, entry.gains[measure]
+        for summary in self.placed:
+            for measure in self.columns[summary.place.benchmark]:
+                if measure in summary.gains:
+                    yield summary, measure, summary.gains[measure]
 
 
 def summarise(sweep: Sweep) -> Findings:
-    return conclude({reading.number: reading.summary for reading in read_cells(sweep)})
+    return conclude({cell.number: cell.summary for cell in read_cells(sweep)})
 
 
-def read_cells(sweep: Sweep) -> Iterator[Reading]:
+def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
     """Score the cells one by one. Only a reference stays in memory, until the last cell that needs it."""
     places = find_places(sweep.cells)
     references = find_references(sweep.cells, places, sweep.reference)
@@ -119,18 +119,18 @@ def read_cells(sweep: Sweep) -> Iterator[Reading]:
             summary.differences = {other: _differences([(summary, other)]) for other in others}
             if number in needed:
                 kept[number] = summary, cell
-            yield Reading(number, summary, cell, others)
+            yield OpenCell(number, summary, cell, others)
 
 
 def conclude(numbered: dict[int, Summary]) -> Findings:
     """Take the means over seeds, choose the main table's columns, and correct all p-values."""
     cells = [numbered[number] for number in sorted(numbered)]
-    entries = _over_seeds(cells)
+    placed = _over_seeds(cells)
     columns = {}
-    for benchmark, group in by_benchmark(entries).items():
-        metrics = dict.fromkeys(name for entry in group for name in entry.estimates)
-        columns[benchmark] = main_measures(metrics, {split for entry in group for split in entry.splits})
-    findings = Findings(cells, entries, columns)
+    for benchmark, group in by_benchmark(placed).items():
+        metrics = dict.fromkeys(name for summary in group for name in summary.estimates)
+        columns[benchmark] = main_measures(metrics, {split for summary in group for split in summary.splits})
+    findings = Findings(cells, placed, columns)
 
     # A comparison outside the main table is one of very many, and is corrected for them all.
     compared = [*cells, *findings.means]
@@ -210,14 +210,14 @@ def _over_seeds(cells: list[Summary]) -> list[Summary]:
     groups = defaultdict(list)
     for cell in cells:
         groups[cell.place].append(cell)
-    entries = {place: _mean(group) if len(group) > 1 else group[0] for place, group in groups.items()}
-    for mean in (entry for entry in entries.values() if entry.averaged):
+    placed = {place: _mean(group) if len(group) > 1 else group[0] for place, group in groups.items()}
+    for mean in (summary for summary in placed.values() if summary.averaged):
         pairs = defaultdict(list)
         for cell in mean.averaged:
             for other in cell.differences:
-                pairs[entries[other.place]].append((cell, other))
+                pairs[placed[other.place]].append((cell, other))
         mean.differences = {other: _differences(seeds) for other, seeds in pairs.items()}
-    return list(entries.values())
+    return list(placed.values())
 
 
 def _mean(cells: list[Summary]) -> Summary:

@@ -9,7 +9,7 @@ from rich.text import Text
 from foveate.report.markup import printable
 from foveate.report.published import NOT_COMPARABLE
 from foveate.report.tables import Tables
-from foveate.report.tables.table import COLUMN_GAP, Entry, Table
+from foveate.report.tables.table import COLUMN_GAP, Table, TableEntry
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "": ""}
 ASCII = str.maketrans("↑↓†‡–─", "^v+!--")
@@ -128,7 +128,7 @@ def _aligned(rows: list[tuple[str, ...]], room: int) -> dict[tuple[str, ...], st
     return {keys: GAP.join(map(str.ljust, text, widths)).rstrip() for keys, text in zip(rows, texts, strict=True)}
 
 
-def _entry(entry: Entry, marked: bool) -> Text:
+def _entry(entry: TableEntry, marked: bool) -> Text:
     """In a table with marks, every figure leaves room for one, so that the digits line up."""
     padding = " " if marked and not entry.mark else ""
     style = f"bold {STYLES[entry.tone]}" if entry.best else STYLES[entry.tone]

@@ -23,7 +23,7 @@ MOST_PIXELS = 40_000_000  # decoded for the page, which is what its pictures cos
 PICTURE_SIZE = 560, 420
 
 
-class View(NamedTuple):
+class CaseList(NamedTuple):
     """A cell's samples, beside those of one cell that it is compared with."""
 
     cell: Summary
@@ -32,7 +32,7 @@ class View(NamedTuple):
     cases: list[Case]
 
     @classmethod
-    def of(cls, cell: Summary, other: Summary | None, cases: list[Case], views: int) -> "View":
+    def of(cls, cell: Summary, other: Summary | None, cases: list[Case], views: int) -> "CaseList":
         """Keeps this view's share of the samples, the page having `views` views."""
         tags = Counter(tag for case in cases for tag in case.tags)
         counts = {"all": len(cases)} | {tag: tags[tag] for tag in FILTERS}
@@ -53,7 +53,7 @@ class Pool:
         return self.numbers[value]
 
 
-def viewer_data(views: list[View], cells: list[Summary]) -> dict[str, Any]:
+def viewer_data(views: list[CaseList], cells: list[Summary]) -> dict[str, Any]:
     """What the page's script shows: the comparisons, then the cells that have no reference."""
     benchmarks = by_benchmark(cells)
     names = {}

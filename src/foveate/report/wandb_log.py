@@ -101,9 +101,12 @@ class Uploader:
     """Logs a sweep's runs. `logged.json` remembers what was logged, so that a rerun sends only what changed."""
 
     def __init__(self, sweep: Sweep, output: Path, showcases: dict[Summary, list[Case]]) -> None:
-        self.wandb, self.logger, self.output = _wandb(), logger_of(sweep), output
+        self.wandb = _wandb()
+        self.logger = logger_of(sweep)
+        self.output = output
         self.showcases = showcases
-        self.mode, self.ledger = self.logger["mode"], output / "wandb" / "logged.json"
+        self.mode = self.logger["mode"]
+        self.ledger = output / "wandb" / "logged.json"
         self.identity = _digest(sorted(cell.identity for cell in showcases))
         self.group = self.logger["group"] or f"{sweep.name}-{self.identity[:6]}"
         self.entity = self.logger["entity"]
@@ -118,7 +121,8 @@ class Uploader:
             scratch.write_text(json.dumps(self.logged))
 
     def log(self, cell: Summary, name: str) -> None:
-        run_id, summary = _digest(self.group, cell.identity, *cell.label), run_summary(cell)
+        run_id = _digest(self.group, cell.identity, *cell.label)
+        summary = run_summary(cell)
         if self.logged.get(run_id) == self.stamp(summary):
             return
         superseded = list(self.ledger.parent.glob(f"offline-run-*-{run_id}"))
@@ -159,7 +163,8 @@ class Uploader:
             config=cell.config | {"cell": cell.label._asdict()},
             settings=settings,
         )
-        folder, failed = Path(run.dir).parent, True
+        folder = Path(run.dir).parent
+        failed = True
         try:
             if self.mode == "online" and (run.disabled or run.offline):
                 raise InputError("not logged in")

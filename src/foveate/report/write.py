@@ -14,18 +14,18 @@ from foveate.report.plots import Plot, make_plots
 from foveate.report.summaries import Findings, Summary, conclude, read_cells, summarise
 from foveate.report.tables import make_tables
 from foveate.report.terminal import print_tables
-from foveate.report.viewer import View
+from foveate.report.viewer import CaseList
 from foveate.report.wandb_log import log_sweep, logger_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Digest(NamedTuple):
+class Extract(NamedTuple):
     """All that is kept of a sweep's samples once they have been read."""
 
     findings: Findings
-    views: list[View]
+    views: list[CaseList]
     showcases: dict[Summary, list[Case]]
 
 
@@ -64,7 +64,7 @@ def table_frame(sweep: Sweep) -> "pd.DataFrame":
     return frame.astype(dict.fromkeys(("value", "low", "high"), float))
 
 
-def _read(sweep: Sweep, samples_file: BinaryIO) -> Digest:
+def _read(sweep: Sweep, samples_file: BinaryIO) -> Extract:
     """Go through the samples once, writing each to `samples_file`."""
     references = find_references(sweep.cells, find_places(sweep.cells), sweep.reference)
     view_count = sum(max(len(others), 1) for others in references)
@@ -75,10 +75,10 @@ def _read(sweep: Sweep, samples_file: BinaryIO) -> Digest:
         samples_file.writelines(data.to_json(line) + b"\n" for line in data.sample_lines(cell))
         cases: dict[Summary | None, list[Case]] = {other: all_cases(cell, theirs) for other, theirs in others.items()}
         cases = cases or {None: all_cases(cell, None)}
-        views += [View.of(summary, other, its_cases, view_count) for other, its_cases in cases.items()]
+        views += [CaseList.of(summary, other, its_cases, view_count) for other, its_cases in cases.items()]
         showcases[summary] = showcase(cases[summary.reference], max(cell.config.get("pictures") or 0, logged))
     findings = conclude(summaries)
-    return Digest(findings, views, {cell: showcases[cell] for cell in findings.cells})
+    return Extract(findings, views, {cell: showcases[cell] for cell in findings.cells})
 
 
 def _save(path: Path, text: str) -> None:

@@ -5,7 +5,7 @@ from foveate.report.paper import Paper
 from foveate.report.published import Agreement, agreements
 from foveate.report.summaries import Findings, Summary
 from foveate.report.tables.details import figure_keys, in_blocks
-from foveate.report.tables.table import BLANK, TONES, Column, Entry, Row, Table, interval_text, listed
+from foveate.report.tables.table import BLANK, TONES, Column, Table, TableEntry, TableRow, interval_text, listed
 
 COLUMNS = ("Ours", "95% interval", "Published", "Verdict")
 CONFLICT = "†"
@@ -13,7 +13,7 @@ CONFLICT = "†"
 
 def published_table(findings: Findings, paper: Paper | None) -> Table:
     rows, shown, conflicts = [], [], []
-    for summary in findings.entries:
+    for summary in findings.placed:
         for measure in summary.measures():
             found = agreements(summary, measure, paper)
             if found:
@@ -43,16 +43,16 @@ def _as_printed(agreement: Agreement, value: float) -> str:
     return f"{value:.{digits}f}"
 
 
-def _row(summary: Summary, agreement: Agreement, mark: str) -> Row:
+def _row(summary: Summary, agreement: Agreement, mark: str) -> TableRow:
     measure = agreement.published.measure
     ours = _as_printed(agreement, agreement.ours.value)
     entries = [
-        Entry(ours, (summary.incomplete,), "warn") if summary.incomplete else Entry(ours),
-        Entry(interval_text(measure.metric, agreement.ours) or BLANK.text),
-        Entry(_as_printed(agreement, agreement.published.value), mark=mark),
-        Entry(agreement.verdict, tone=TONES.get(agreement.verdict, "")),
+        TableEntry(ours, (summary.incomplete,), "warn") if summary.incomplete else TableEntry(ours),
+        TableEntry(interval_text(measure.metric, agreement.ours) or BLANK.text),
+        TableEntry(_as_printed(agreement, agreement.published.value), mark=mark),
+        TableEntry(agreement.verdict, tone=TONES.get(agreement.verdict, "")),
     ]
-    return Row(figure_keys(summary, measure), entries, summary.place.block)
+    return TableRow(figure_keys(summary, measure), entries, summary.place.block)
 
 
 def _conflict(summary: Summary, found: list[Agreement]) -> str:

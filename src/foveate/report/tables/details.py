@@ -13,10 +13,10 @@ from foveate.report.tables.table import (
     BLANK,
     TONES,
     Column,
-    Entry,
     Position,
-    Row,
     Table,
+    TableEntry,
+    TableRow,
     figure_entry,
     interval_text,
     listed,
@@ -31,7 +31,7 @@ COST_NOTES = {
 }
 
 
-def estimate_entry(summary: Summary, measure: Measure) -> Entry:
+def estimate_entry(summary: Summary, measure: Measure) -> TableEntry:
     figure = summary.figure(measure)
     if figure is None:
         return figure_entry(missing_figure(summary), "", summary.incomplete)
@@ -65,7 +65,7 @@ def differences_table(findings: Findings) -> Table:
 def other_differences_table(findings: Findings) -> Table:
     shown = {id(difference) for _, _, difference in findings.main_differences()}
     rows = []
-    for summary in findings.entries:
+    for summary in findings.placed:
         for other, differences in summary.differences.items():
             for measure, difference in differences.items():
                 if id(difference) not in shown:
@@ -76,28 +76,28 @@ def other_differences_table(findings: Findings) -> Table:
     return table
 
 
-def _differences(kind: str, title: str, keys: list[str], rows: list[Row]) -> Table:
+def _differences(kind: str, title: str, keys: list[str], rows: list[TableRow]) -> Table:
     return Table(kind, title, keys, [Column(name) for name in DIFFERENCE_COLUMNS], in_blocks(rows))
 
 
-def in_blocks(rows: list[Row]) -> list[Row]:
+def in_blocks(rows: list[TableRow]) -> list[TableRow]:
     blocks = list(dict.fromkeys(row.block for row in rows))
     return sorted(rows, key=lambda row: blocks.index(row.block))
 
 
-def _difference_row(summary: Summary, other: Summary, measure: Measure, difference: Difference) -> Row:
+def _difference_row(summary: Summary, other: Summary, measure: Measure, difference: Difference) -> TableRow:
     change = difference.estimate
-    verdict = Entry(difference.verdict, tone=TONES.get(difference.verdict, ""))
+    verdict = TableEntry(difference.verdict, tone=TONES.get(difference.verdict, ""))
     if summary.incomplete or other.incomplete:
-        verdict = Entry(difference.verdict, (f"incomplete: {change.n} pairs",), "warn")
+        verdict = TableEntry(difference.verdict, (f"incomplete: {change.n} pairs",), "warn")
     entries = [
-        Entry(metric(measure.metric).show_change(change.value)),
-        Entry(interval_text(measure.metric, change, signed=True) or BLANK.text),
-        Entry(p_text(difference.p_value)),
-        Entry(p_text(difference.p_holm)),
+        TableEntry(metric(measure.metric).show_change(change.value)),
+        TableEntry(interval_text(measure.metric, change, signed=True) or BLANK.text),
+        TableEntry(p_text(difference.p_value)),
+        TableEntry(p_text(difference.p_holm)),
         verdict,
     ]
-    return Row(figure_keys(summary, measure), entries, summary.place.block)
+    return TableRow(figure_keys(summary, measure), entries, summary.place.block)
 
 
 def figure_keys(summary: Summary, measure: Measure) -> tuple[str, str, str]:
@@ -172,13 +172,13 @@ def samples_table(cells: list[Summary]) -> Table:
     rows = []
     for cell in cells:
         progress = cell.progress
-        answered = Entry(f"{progress.answered} of {progress.expected}", tone="warn")
-        entries = [answered if cell.incomplete else Entry(str(progress.answered))]
-        entries += [Entry(str(count), tone="warn" if count else "") for count in progress.tally.values()]
-        entries += [Entry(f"{cell.costs[cost].value:.2f}") if cost in cell.costs else BLANK for cost in costs]
+        answered = TableEntry(f"{progress.answered} of {progress.expected}", tone="warn")
+        entries = [answered if cell.incomplete else TableEntry(str(progress.answered))]
+        entries += [TableEntry(str(count), tone="warn" if count else "") for count in progress.tally.values()]
+        entries += [TableEntry(f"{cell.costs[cost].value:.2f}") if cost in cell.costs else BLANK for cost in costs]
         if mixed_hardware:
-            entries.append(Entry(", ".join(cell.hardware) or "not recorded"))
-        rows.append(Row(tuple(getattr(cell.label, name) for name in fields), entries))
+            entries.append(TableEntry(", ".join(cell.hardware) or "not recorded"))
+        rows.append(TableRow(tuple(getattr(cell.label, name) for name in fields), entries))
 
     titles = ["Samples", "Unparsed", "Failed", "Inactive", *(f"{title} (s)" for title in costs.values())]
     if mixed_hardware:

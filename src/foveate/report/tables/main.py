@@ -7,7 +7,7 @@ from foveate.report.metrics import MAIN_SPLITS, Measure, metric
 from foveate.report.places import DEFAULT_REFERENCES, checkpoint, is_scored_file
 from foveate.report.statistics.differences import LEVEL
 from foveate.report.summaries import Findings, Summary, by_benchmark
-from foveate.report.tables.table import BLANK, TONES, Column, Entry, Position, Table, counted, listed, pivot
+from foveate.report.tables.table import BLANK, TONES, Column, Position, Table, TableEntry, counted, listed, pivot
 
 SIGNIFICANT = "*"
 INCOMPLETE = "‡"
@@ -23,15 +23,15 @@ def main_table(findings: Findings, note: str) -> Table:
     for summary, measure, position in positions(findings):
         entries[position] = _entry(summary, measure, best.get((position.block, position.column)))
     table = pivot("main", _title(findings), ["Method"], entries)
-    table.fine_print = [*_setup(findings.entries), *_glossary(findings)]
+    table.fine_print = [*_setup(findings.placed), *_glossary(findings)]
     table.notes = _legend(findings, any(entry.best for entry in entries.values()))
-    table.notes += [text for text in (_incomplete(findings.entries), note) if text]
+    table.notes += [text for text in (_incomplete(findings.placed), note) if text]
     return table
 
 
 def positions(findings: Findings) -> Iterator[tuple[Summary, Measure, Position]]:
     """Where each figure stands."""
-    for benchmark, summaries in by_benchmark(findings.entries).items():
+    for benchmark, summaries in by_benchmark(findings.placed).items():
         measures = findings.columns[benchmark] or [Measure("Result")]  # a column to say that nothing was scored
         if any(summary.figure(LATENCY) for summary in summaries):
             measures = [*measures, LATENCY]
@@ -69,15 +69,15 @@ def _best_figures(findings: Findings) -> dict[tuple[str, Column], str]:
     return best
 
 
-def _entry(summary: Summary, measure: Measure, best: str | None) -> Entry:
+def _entry(summary: Summary, measure: Measure, best: str | None) -> TableEntry:
     figure = summary.figure(measure)
     text = metric(measure.metric).show(figure.value) if figure else missing_figure(summary)
     if summary.incomplete:
-        return Entry(text, tone="warn", mark=INCOMPLETE)
+        return TableEntry(text, tone="warn", mark=INCOMPLETE)
     gain = summary.gains.get(measure)
     if gain and gain.significant:
-        return Entry(text, tone=TONES.get(gain.verdict, ""), best=text == best, mark=SIGNIFICANT)
-    return Entry(text, best=text == best)
+        return TableEntry(text, tone=TONES.get(gain.verdict, ""), best=text == best, mark=SIGNIFICANT)
+    return TableEntry(text, best=text == best)
 
 
 def _title(findings: Findings) -> str:
@@ -118,10 +118,10 @@ def _glossary(findings: Findings) -> list[str]:
 def _legend(findings: Findings, has_best: bool) -> list[str]:
     sentences = []
     if findings.means:
-        seeds = sorted({len(summary.cells) for summary in findings.entries})
+        seeds = sorted({len(summary.cells) for summary in findings.placed})
         sentences.append(f"Figures are means over {' or '.join(map(str, seeds))} seeds.")
     if has_best:
-        several = len({summary.place.block for summary in findings.entries}) > 1
+        several = len({summary.place.block for summary in findings.placed}) > 1
         sentences.append("The best of each block is in bold." if several else "The best is in bold.")
     compared = [summary for summary, _, _ in findings.main_differences()]
     if compared:

@@ -6,13 +6,13 @@ from foveate.report.paper import Paper
 from foveate.report.places import Contender
 from foveate.report.summaries import Findings, Summary, by_benchmark
 from foveate.report.tables.details import estimate_entry
-from foveate.report.tables.table import BLANK, Column, Entry, Position, Table, pivot
+from foveate.report.tables.table import BLANK, Column, Position, Table, TableEntry, pivot
 
 
 def paper_tables(findings: Findings, paper: Paper) -> list[Table]:
     if "dataset" in (paper.columns, *paper.rows.values()):
-        return [_table(paper.title, findings.entries, paper)]
-    groups = by_benchmark(findings.entries)
+        return [_table(paper.title, findings.placed, paper)]
+    groups = by_benchmark(findings.placed)
     return [_table(f"{benchmark}: {paper.title}", summaries, paper) for benchmark, summaries in groups.items()]
 
 
@@ -65,10 +65,10 @@ def _method(summary: Summary, paper: Paper) -> str:
     return paper.names.get(summary.label.method) or Contender(summary.label.method).title
 
 
-def _entry(summary: Summary, name: str, paper: Paper) -> Entry:
+def _entry(summary: Summary, name: str, paper: Paper) -> TableEntry:
     if name == "relative_gain":
         gain = _relative_gain(summary, summary.headline or "")
-        return BLANK if gain is None else Entry(metric(name).show_change(gain))
+        return BLANK if gain is None else TableEntry(metric(name).show_change(gain))
     entry = estimate_entry(summary, Measure(name))
     gain = _relative_gain(summary, name) if paper.relative_gains else None
     if gain is None:

@@ -12,7 +12,7 @@ TONES = {"better": "good", "consistent": "good", "worse": "bad", "differs": "bad
 COLUMN_GAP = 2
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     text: str
     details: tuple[str, ...] = ()  # in smaller print
     tone: str = ""  # good, bad or warn
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
         return ", ".join([self.text + self.mark, *self.details]).replace(", [", " [")
 
 
-BLANK = Entry("–")
+BLANK = TableEntry("–")
 
 
 class Column(NamedTuple):
@@ -37,9 +37,9 @@ class Column(NamedTuple):
         return f"{self.group} {self.title}".strip()
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     keys: tuple[str, ...]  # what names the row
-    entries: list[Entry]
+    entries: list[TableEntry]
     block: str = ""  # the heading above neighbouring rows
 
 
@@ -49,7 +49,7 @@ class Table:
     title: str
     keys: list[str]  # the headings of the columns that name a row
     columns: list[Column]
-    rows: list[Row]
+    rows: list[TableRow]
     notes: list[str] = field(default_factory=list)  # what a reader cannot do without
     fine_print: list[str] = field(default_factory=list)  # left out of the terminal
 
@@ -62,10 +62,10 @@ class Table:
         numbers = range(len(self.columns))
         return [(group, list(its)) for group, its in groupby(numbers, lambda number: self.columns[number].group)]
 
-    def blocks(self) -> list[tuple[str, list[Row]]]:
+    def blocks(self) -> list[tuple[str, list[TableRow]]]:
         return [(block, list(rows)) for block, rows in groupby(self.rows, lambda row: row.block)]
 
-    def widths(self, text: Callable[[Entry], str] = lambda entry: entry.line) -> list[int]:
+    def widths(self, text: Callable[[TableEntry], str] = lambda entry: entry.line) -> list[int]:
         """Of each column, in characters. A group's last column is widened if its heading needs it."""
         widths = [
             max([len(column.title), *(len(text(row.entries[number])) for row in self.rows)])
@@ -103,12 +103,12 @@ class Position(NamedTuple):
     column: Column
 
 
-def pivot(kind: str, title: str, keys: list[str], entries: dict[Position, Entry]) -> Table:
+def pivot(kind: str, title: str, keys: list[str], entries: dict[Position, TableEntry]) -> Table:
     """A table of these entries. Blocks, rows and columns come in the order of their first entry."""
     columns = _kept_together((position.column for position in entries), lambda column: column.group)
     names = _kept_together(((position.block, position.keys) for position in entries), lambda name: name[0])
     rows = [
-        Row(row_keys, [entries.get(Position(block, row_keys, column), BLANK) for column in columns], block)
+        TableRow(row_keys, [entries.get(Position(block, row_keys, column), BLANK) for column in columns], block)
         for block, row_keys in names
     ]
     return Table(kind, title, keys, columns, rows)
@@ -127,8 +127,8 @@ def interval_text(name: str, estimate: Estimate, signed: bool = False) -> str:
     return f"[{show(estimate.low)}, {show(estimate.high)}]"
 
 
-def figure_entry(text: str, interval: str, incomplete: str) -> Entry:
-    return Entry(text, tuple(filter(None, (interval, incomplete))), "warn" if incomplete else "")
+def figure_entry(text: str, interval: str, incomplete: str) -> TableEntry:
+    return TableEntry(text, tuple(filter(None, (interval, incomplete))), "warn" if incomplete else "")
 
 
 def counted(number: int, noun: str) -> str:
