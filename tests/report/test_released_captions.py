@@ -47,7 +47,7 @@ def test_adaiat_beats_greedy_and_ties_with_pai(shared, tmp_path, capsys, monkeyp
         row = ours[key]
         assert (round(float(row["difference"]), 1), row["verdict"]) == (value, verdict)
         assert (float(row["low"]), float(row["high"])) == pytest.approx((low, high), abs=0.05 * (high - low))
-    assert [row["verdict"] for row in rows if row["kind"] == "published"] == ["consistent"] * 12
+    assert [row["verdict"] for row in rows if row["against"].startswith("AdaIAT Table 1")] == ["consistent"] * 12
 
     assert 0.005 < float(ours["pai", "f1"]["p_value"]) < 0.02
 
