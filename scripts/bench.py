@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,6 +21,7 @@ from benchmarking import (
     compare,
     print_header,
     print_row,
+    run_foveate,
     table1_rows,
     timed,
     without_eos,
@@ -30,18 +32,25 @@ from foveate.benchmarks.demo import FOLDER
 from foveate.engine.costs import Ledger
 from foveate.engine.generations import Context, Generation
 from foveate.engine.memory import Budget
+from foveate.engine.passes import Decoding
 from foveate.engine.scheduler import Scheduler
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.baseline import Baseline
+from foveate.methods.deco import Deco
+from foveate.methods.dola import Dola
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
+from foveate.methods.icd import Icd
+from foveate.methods.m3id import M3id
+from foveate.methods.opera import Opera
 from foveate.methods.pai import Pai
+from foveate.methods.vcd import Vcd
 from foveate.models import cpu
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
 from foveate.models.loading import load
 
-PARTS = ("questions", "captions")
+PARTS = ("questions", "captions", "rivals")
 LAYERS = (20, 25)
 STEERING = {
     "PAI": Pai((2, 29), 0.5),
@@ -115,13 +124,28 @@ def time_questions(model: Model, single: list[Sample], pope: list[Sample]) -> li
 
 
 def time_captions(model: Model, captions: list[Sample]) -> list[str]:
-    greedy = Work("128-token captions, greedy", [Baseline()], captions, 128, released=0)
-    compare_and_print(model, greedy)
     compare_and_print(model, Work("128-token captions, AdaIAT", [STEERING["AdaIAT"]], captions, 128))
     five = [Baseline(), *STEERING.values()]
     compare_and_print(model, Work("128-token captions, AdaIAT's five rows", five, captions, 128, released=0))
     costs = ", ".join(f"{name} {cost:+.1%}" for name, cost in steering_costs(model, captions[0][0]).items())
     return [f"A token costs, over greedy at batch 16: {costs}."]
+
+
+def time_rivals(model: Model, captions: list[Sample]) -> list[str]:
+    greedy = Work("128-token captions, greedy", [Baseline()], captions, 128, plain=0, released=0)
+    greedy_seconds = compare_and_print(model, greedy).seconds
+    beams = replace(greedy, name="128-token captions, five beams", decoding=Decoding(beams=5))
+    beam_seconds = compare_and_print(model, replace(beams, generate_options={"num_beams": 5})).seconds
+    vcd_seconds = run_foveate(model, replace(greedy, methods=[Vcd()])).seconds
+
+    everything = [Baseline(), *STEERING.values(), Vcd(), Icd(), M3id(), Dola((0, 10)), Deco((20, 25)), Opera()]
+    encoded = run_foveate(model, Work("all rivals", everything, captions[:2], 4)).encoded
+    if encoded != 4:
+        sys.exit(f"The rivals encoded {encoded} images, of which 4 are distinct.")
+    return [
+        f"VCD costs {vcd_seconds / greedy_seconds:.2f}x greedy, and five beams {beam_seconds / greedy_seconds:.2f}x.",
+        f"{len(everything)} methods on 2 photos encode {encoded} images: the photos, and VCD's noisy copies.",
+    ]
 
 
 def main() -> None:
@@ -147,6 +171,8 @@ def main() -> None:
         with without_eos(model):
             if "captions" in options.parts:
                 remarks += time_captions(model, captions)
+            if "rivals" in options.parts:
+                remarks += time_rivals(model, captions)
     print("", *remarks, sep="\n")
 
 
