@@ -106,7 +106,7 @@ def test_failures_are_named_and_stop_nothing_else(toy_run, caplog):
         assert reason in caplog.text
     done = [sample for sample in Output().samples if sample["prediction"] is not None]
     assert len(done) == 5
-    assert "<image> ${x} {0}" in [sample["question"] for sample in done]
+    assert "${x} {0}" in [sample["question"] for sample in done]
     assert all("incomplete" in row["split"] for row in Output().table if row["metric"] == "accuracy")
 
 
