@@ -97,12 +97,15 @@ def test_the_models_confidences_and_answer_are_the_released_ones(case, views):
     assert choice.text == "ABC"[case["choice"]]
 
 
-def test_a_search_that_finds_nothing_is_counted_and_keeps_the_full_image_where_it_may():
+def test_a_search_that_finds_nothing_is_counted_and_answers_as_the_baseline():
     asked = question(picture(0, (900, 600)))
-    answer, last = follow(ZoomEye(cues=["cup"], with_original=True)(asked), lambda request: -0.9)
+    answer, last = follow(ZoomEye(cues=["cup"])(asked), lambda request: -0.9)
     assert (answer.inactive, answer.box) == ("the search ended on the whole image", (0, 0, 900, 600))
     assert list(last.images) == [asked.image]
 
+
+def test_the_original_can_stand_beside_the_view():
+    asked = question(picture(0, (900, 600)))
     answer, last = follow(ZoomEye(cues=["cup", "dog"], with_original=True)(asked), lambda request: 0.9)
     assert answer.inactive is None
     assert [image.size for image in last.images] == [(900, 600), (336, 336)]

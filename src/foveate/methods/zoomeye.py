@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from PIL.Image import Image
+
 from foveate import Answer, Method, Plan, Question, check_flags, check_number
 from foveate.errors import check
 from foveate.methods.zoomeye_cues import ask_for_cues
@@ -42,11 +44,6 @@ class ZoomEye(Method):
             else:
                 nodes += yield from search.find_one(cue, is_only_cue=len(cues) == 1)
 
-        has_zoomed = any(node.depth > 0 for node in nodes)
-        images = [image] if self.with_original else []
-        if has_zoomed or not self.with_original:
-            images.append(padded(view_of(image, nodes, self.size)))
-
         regions = shown_regions(image, nodes, self.size)
         inactive = None
         if not cues:
@@ -59,7 +56,15 @@ class ZoomEye(Method):
             "shown_regions": [list(region) for region in regions],
             "passes": search.passes,
         }
+        images = self._images(question, nodes, has_zoomed=inactive is None)
         return (yield from question.answer(*images, box=bounding_box(regions), inactive=inactive, extra=extra))
+
+    def _images(self, question: Question, nodes: Sequence[Node], has_zoomed: bool) -> list[Image]:
+        """Without a zoom, the image is padded only if the baseline's is, or padding would pass for a gain."""
+        if not has_zoomed and (self.with_original or question.style.fit != "pad"):
+            return [question.image]
+        view = padded(view_of(question.image, nodes, self.size))
+        return [question.image, view] if self.with_original else [view]
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold, -1, 1)
