@@ -42,8 +42,8 @@ def tables_with_a_verdict(make, tables):
     [
         pytest.param(lambda rng: caption_table(rng, 1), 200, id="captions, one seed"),
         pytest.param(lambda rng: question_table(rng, 1), 200, id="questions, one seed"),
-        pytest.param(lambda rng: question_table(rng, 5), 60, id="questions, five seeds"),
-        pytest.param(lambda rng: question_table(rng, 5, seed_effect=1), 60, id="five seeds that matter"),
+        pytest.param(lambda rng: question_table(rng, 5), 200, id="questions, five seeds"),
+        pytest.param(lambda rng: question_table(rng, 5, seed_effect=1), 100, id="five seeds that matter"),
     ],
 )
 def test_at_most_5_percent_of_tied_tables_hold_a_verdict(make, tables):

@@ -85,7 +85,7 @@ def _index() -> dict[tuple[str, str, str, Measure], list[PublishedFigure]]:
 
 
 def agreements(summary: Summary, measure: Measure, paper: Paper | None) -> list[Agreement]:
-    """Our figure beside the published one, then beside any other that the paper gives for the same setting."""
+    """Our figure beside each that was published for the same setting, the comparable ones first."""
     ours = summary.figure(measure)
     if ours is None:
         return []
@@ -99,7 +99,7 @@ def agreements(summary: Summary, measure: Measure, paper: Paper | None) -> list[
         slack = rounding + _own_noise(figure)
         verdict = "consistent" if ours.low - slack <= figure.value <= ours.high + slack else "differs"
         found.append(Agreement(figure, ours, verdict, []))
-    return found
+    return sorted(found, key=lambda agreement: bool(agreement.reasons))
 
 
 def _counterparts(summary: Summary, measure: Measure, paper: Paper | None) -> list[PublishedFigure]:

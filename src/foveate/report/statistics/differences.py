@@ -13,6 +13,7 @@ from foveate.report.metrics import metric
 from foveate.report.statistics.counts import Counts, ImageSums, count_samples, sum_by_image
 from foveate.report.statistics.intervals import (
     TAIL,
+    TIE,
     Estimate,
     bootstrap,
     interval,
@@ -24,7 +25,6 @@ from foveate.report.statistics.intervals import (
 LEVEL = 0.05
 PERMUTATIONS = 10_000
 FEWEST_CHANGED = 6  # with fewer images, not even a unanimous change has a p-value under LEVEL
-TIE = 1e-9  # figures closer than this differ only by rounding
 
 
 @dataclass

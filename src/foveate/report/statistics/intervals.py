@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, chdtri, stdtrit
 
 from foveate.report.metrics import metric
 from foveate.report.statistics.counts import Counts, ImageSums, count_samples, sum_by_image
@@ -16,6 +16,8 @@ from foveate.report.statistics.counts import Counts, ImageSums, count_samples, s
 RESAMPLES = 4000
 TAIL = 0.025
 FEWEST_IMAGES = 5  # the resamples of fewer images span too little to cover 95%
+SEED_EFFECT_LEVEL = 0.01
+TIE = 1e-9  # figures closer than this differ only by rounding
 BLOCK_VALUES = 100_000  # converted to floats at a time, so that they stay in the processor's cache
 
 
@@ -91,9 +93,20 @@ def spread(values: NDArray, images: int) -> Spread:
     seeds = len(values)
     of_images = float(np.nanvar(values.mean(axis=0)))
     of_seeds = float(values[:, 0].var(ddof=1)) / seeds
+    most_degrees = max(images - 1, 1)
+    if _seeds_move_all_images(values):  # then the few seeds are the evidence, and Welch's rule is too generous
+        most_degrees = min(most_degrees, seeds - 1)
     uncertainty = of_images**2 / max(images - 1, 1) + of_seeds**2 / (seeds - 1)
     degrees = (of_images + of_seeds) ** 2 / uncertainty if uncertainty else math.inf
-    return Spread(of_images, of_seeds, min(degrees, max(images - 1, 1)))
+    return Spread(of_images, of_seeds, min(degrees, most_degrees))
+
+
+def _seeds_move_all_images(values: NDArray) -> bool:
+    """Whether the seeds differ by more than independent noise on each image explains, by a chi-squared test."""
+    degrees = len(values) - 1
+    deviations = values - values.mean(axis=0)
+    noise = np.nanvar(deviations, axis=1).sum() / degrees
+    return bool(np.sum(deviations[:, 0] ** 2) > noise * chdtri(degrees, SEED_EFFECT_LEVEL) + TIE)
 
 
 def interval(values: NDArray, images: int, samples: int) -> Estimate:
