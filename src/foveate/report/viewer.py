@@ -56,7 +56,7 @@ class Pool:
 def viewer_data(views: list[CaseList], cells: list[Summary]) -> dict[str, Any]:
     """What the page's script shows: the comparisons, then the cells that have no reference."""
     benchmarks = by_benchmark(cells)
-    names = {}
+    names: dict[Summary, str] = {}
     for benchmark, its_cells in benchmarks.items():
         prefix = f"{benchmark}: " if len(benchmarks) > 1 else ""
         names |= {cell: prefix + name for cell, name in short_names(its_cells).items()}

@@ -74,7 +74,7 @@ class ImageSums:
 
 def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
     """The sums of several cells over one list of all their images, so that they can be resampled alike."""
-    numbers: dict[int] = {}
+    numbers: dict[object, int] = {}
     numbered = [[numbers.setdefault(image, len(numbers)) for image in cell.images] for cell in cells]
     summed = []
     for cell, images in zip(cells, numbered, strict=True):
