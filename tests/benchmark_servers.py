@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections import Counter
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from zipfile import ZipFile
 
@@ -70,6 +71,7 @@ def encode(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
+@cache
 def swatch(shade):
     return encode(Image.new("L", (4, 4), shade))
 

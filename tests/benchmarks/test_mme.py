@@ -16,15 +16,15 @@ from foveate.errors import InputError
 PAIR = "Is it red? Please answer yes or no.\tYes\nIs it blue?  Please answer yes or no.\tNo\n"
 
 
-def write_release(folder, tasks):
-    """Two images a task, in the official layout."""
+def write_release(folder, tasks, images_a_task=2):
+    """In the official layout."""
     for task in tasks:
         nested = task in mme.RECOGNITION
         images = folder / task / "images" if nested else folder / task
         questions = folder / task / "questions_answers_YN" if nested else folder / task
         images.mkdir(parents=True)
         questions.mkdir(exist_ok=True)
-        for name in ("1", "2"):
+        for name in range(1, images_a_task + 1):
             (images / f"{name}.png").write_bytes(swatch(1))
             (questions / f"{name}.txt").write_text(PAIR)
 
@@ -71,7 +71,7 @@ def test_replies_are_read_as_the_official_script_does(shared):
         assert (mme_yes_no(case["reply"]) or "other") == case["read_as"]
 
 
-def test_a_task_scores_its_answers_and_its_pairs(tmp_path):
+def test_an_excerpt_gets_accuracies_but_no_score(tmp_path):
     write_release(tmp_path, TASKS)
     benchmark = Mme(path=tmp_path, tasks=["color", "posters"])
     benchmark.prepare()
@@ -81,10 +81,25 @@ def test_a_task_scores_its_answers_and_its_pairs(tmp_path):
         ("color/1/2", "Is it blue?"),
     ]
     replies = ["Yes", "No", "Yes", "Yes", "No", "No", "Yes", "?"]
-    assert score(benchmark, replies) == {"score": (75 + 50) + (50 + 0), "accuracy": 62.5, "accuracy_plus": 25}
+    assert score(benchmark, replies) == {"accuracy": 62.5, "accuracy_plus": 25}
     assert benchmark.splits_of(samples[0]) == ("color",)
     assert Mme(path=tmp_path).splits_of(samples[0]) == ("color", "hallucination", "perception")
     assert len({sample.bundle for sample in select(samples, None, subset=4)}) == 2
+
+
+def test_only_all_the_questions_of_a_whole_copy_get_a_score(tmp_path):
+    write_release(tmp_path, ["color", "count"], images_a_task=30)
+    benchmark = Mme(path=tmp_path, tasks=["color", "count"])
+    replies = ["Yes", "No"] * 30 + ["Yes", "Yes"] * 30
+    assert score(benchmark, replies)["score"] == (100 + 100) + (50 + 0)
+    first_task = benchmark.judge(benchmark.samples()[:60], replies[:60], "standard")
+    assert benchmark.metrics(totals(first_task)) == {"accuracy": 100, "accuracy_plus": 100}
+
+    with pytest.raises(InputError, match="lacks MME's tasks existence, position, posters"):
+        Mme(path=tmp_path).samples()
+    (tmp_path / "count/7.txt").unlink()
+    with pytest.raises(InputError, match="count has 58, not 60"):
+        Mme(path=tmp_path, tasks=["color", "count"]).samples()
 
 
 def test_a_missing_task_or_question_is_refused(tmp_path):

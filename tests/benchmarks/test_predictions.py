@@ -88,6 +88,13 @@ def test_a_workbook_is_read(read, tmp_path):
         ('{"id": 42, "text": "What is the price?", "label": "2"}', "repeats the dataset's own"),
         ('{"id": 42, "question": "What is the price of tea?", "pred": "2"}', "answers 'What is the price of tea"),
         ('{"id": 42, "image": "b.jpg", "pred": "2"}', r"about the image b\.jpg"),
+        ('{"id": 42, "input": "Who is it?", "pred": "2"}', "answers 'Who is it"),
+        ('{"index": 42, "text": "Who is it?", "prediction": "2"}', "answers 'Who is it"),
+        ('{"id": 42, "image_file": "b.jpg", "pred": "2"}', r"about the image b\.jpg"),
+        ('{"index": 42, "question_id": "007", "prediction": "2"}', "`question_id` and `index` could each be the id"),
+        ('{"image_id": 42, "caption": "a", "new_caption": "b"}', "`caption` and `new_caption` could each be the reply"),
+        ('{"id": 42, "output": "2", "said": "3"}\n{"id": "007", "output": "Bond", "said": "Q"}', "`output` and `said`"),
+        ('{"id": 42, "answer": "2", "model": "3"}\n{"id": "007", "answer": "Bond", "model": "Q"}', "and `model`"),
         ('{"query": "Who is it?", "ans": "2"}', "answers 'Who is it"),
         ('{"prediction": "2"}', "no id, question or image"),
         ('{"id": 42, "prediction": ["a", "b"]}', "must be text"),
@@ -97,6 +104,22 @@ def test_a_workbook_is_read(read, tmp_path):
 def test_a_doubtful_file_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_perfect_run_is_not_mistaken_for_the_references(read):
+    content = "id,answer,response,model\n42,2,2,ours\n007,Bond,Bond,ours\n"
+    assert read(content, name="predictions.csv").by_id == {"42": "2", "007": "Bond"}
+
+
+@pytest.mark.parametrize(
+    "layout", ["index,question,A,B,prediction\n1,Which?,{},{},A", 'id,prompt,response\n1,"Which?\nA. {}\nB. {}",A']
+)
+def test_letters_for_options_in_another_order_are_refused(read, tmp_path, layout):
+    (tmp_path / "choices.csv").write_text("id,image,question,A,B,answer\n1,a.jpg,Which?,cat,dog,A\n")
+    benchmark = Custom(path=tmp_path / "choices.csv")
+    assert read(layout.format("The cat.", "a dog"), benchmark, "predictions.csv").by_id == {"1": "A"}
+    with pytest.raises(InputError, match="options in another order"):
+        read(layout.format("dog", "cat"), benchmark, "predictions.csv")
 
 
 def test_the_user_settles_which_fields_are_meant(read):

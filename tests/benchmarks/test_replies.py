@@ -27,6 +27,8 @@ SAVED = [
     "No\nUSER: Is there a cat? ASSISTANT: Yes",
     "<think>Yes?</think>\n\nNo<|endoftext|>",
     "Yes, I think.</THINK>No",
+    "[THINK]Yes?[/THINK]No###",
+    "No\nQuestion: Is there a cat?\nAnswer: Yes",
 ]
 YES_NO = {
     "yes": [
@@ -40,6 +42,10 @@ YES_NO = {
         "Nothing else is there, so \\boxed{\\text{Yes}}",
         "Yes, the answer is no secret.",
         "Yes, no doubt.",
+        "There is a dog with no collar.",
+        "There is a brown dog, not a cat.",
+        "Two cats sleep. A dog is visible.",
+        "Yes, the answer is false.",
         "是的，图中有一只狗。",
     ],
     "no": [
@@ -51,6 +57,9 @@ YES_NO = {
         "I see a tail. <answer>no</answer>",
         "Is there a dog? No.",
         "No there is not",
+        "Based on the image, I do not see any dogs.",
+        "No. If there were one, the answer would be yes.",
+        "I wondered if it is one, but the answer is no.",
         "没有，图中没有狗。",
     ],
     None: [
@@ -60,6 +69,15 @@ YES_NO = {
         "There is no cat.",
         "There might be a dog.",
         "There is a dog. There is no dog.",
+        *("I can't say yes.", "Possibly, yes.", "I don't think the answer is yes.", "I cannot see the image."),
+        *("I see.", "I doubt there is a dog.", "There is probably a dog.", "I can't rule out a dog."),
+        "If there is a dog, the answer is yes.",
+        "The image shows a room without a dog.",
+        "There is no collar on the dog.",
+        "The answer is yes if you count toys.",
+        "I see a cat rather than a dog.",
+        "The image is too blurry to see a dog.",
+        "There is not enough information to tell about a dog.",
         "Yes, a dog. Final answer: unsure",
         "不确定",
     ],
@@ -69,6 +87,7 @@ CHOICES = {
         *("A", "a.", "A. red", "Red", "A is correct", "The answer is A because it glows", "It is a red one"),
         "The correct answer is A. Options B and D would look duller.",
         "A. red\nIt is not blue.",
+        "The answer is A since B is too cold.",
         "A. The car is red, not blue.",
     ],
     "B": [
@@ -77,6 +96,9 @@ CHOICES = {
         "It is not red. Therefore, it is blue.",
         "Red would be warmer.\n\nB. blue",
         "答案是B",
+        "I need to check the colour. The car is blue.",
+        "The answer is B. If it were warmer, the answer would be A.",
+        'The answer is "B" because red is warmer.',
     ],
     "C": [
         *("Option C", "[C]", "It is dark green.", "dark", "The answer is (C).", "C\nA car is parked."),
@@ -94,7 +116,10 @@ CHOICES = {
         "The answer is A or B.",
         "A. red is too warm.\nB. blue is too cold.",
         "A. red does not fit.",
-        "Option A is wrong.",
+        *("Option A is wrong.", "(A) blue", "Is it red?", "Anything but red.", "It is unclear whether it is red."),
+        "I don't think the answer is A.",
+        "The answer is (A) red or (B) blue.",
+        "B. blue. However, red is also common.",
     ],
 }
 
@@ -123,11 +148,25 @@ def test_choices_are_read_as_a_person_would(reading):
     assert {reply: read_choice(reply, COLOURS) for reply in replies} == dict.fromkeys(replies, reading)
 
 
-@pytest.mark.parametrize(
-    "reply", ["5:40", "It is late.\nAnswer: 5:40", "So \\boxed{5:40}.", "<answer> 5:40 </answer>", "The answer is 5:40"]
-)
-def test_an_open_answer_is_the_one_stated(reply):
-    assert open_answer(reply) == "5:40"
+@pytest.mark.parametrize("answer", ["5:40", "St. Louis"])
+def test_an_open_answer_is_the_one_stated(answer):
+    layouts = [
+        *("@", "Look.\nAnswer: @", "So \\boxed{@}.", "<answer> @ </answer>", "The answer is @", "**@**"),
+        *(
+            "Look.\n\n**@**",
+            "### Final Answer\n@",
+            "Answer: @. It is printed.",
+            "The answer is **@**, because I see it",
+        ),
+    ]
+    assert {open_answer(layout.replace("@", answer)) for layout in layouts} == {answer}
+
+
+def test_a_statement_must_keep_the_questions_words_together():
+    assert read_yes_no("The sky is sunny, with no clouds.", "Is the sky sunny?") == "yes"
+    assert read_yes_no("The sky is not sunny.", "Is the sky sunny?") == "no"
+    assert read_yes_no("There are two cats and three dogs.", "Are there two dogs?") is None
+    assert read_yes_no("The dog is left of the cat.", "Is the cat left of the dog?") is None
 
 
 PIECES = ["A", "b", " ", ".", "\n", "(", ")", "*", ":", "yes", "no", "answer", " is", "<answer>", "\\boxed{", "}", "so"]

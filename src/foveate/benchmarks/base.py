@@ -63,6 +63,7 @@ class Prediction:
     split: str = ""
     question: str = ""
     image: str = ""
+    options: tuple[str, ...] = ()  # in the order A, B, ...
     maybe_dropped: bool = False  # the benchmark is known to have dropped some questions of this kind
 
 

@@ -59,8 +59,7 @@ class Mme(QuestionSet):
         if self.hub:
             return Layout("mme", sum(TASKS.values()), hub_files="data/test-*", image_advice=IMAGE_ADVICE)
         questions = Download(f"{question_set.GITHUB}/{EVAL_TOOL}", "eval_tool.zip", EVAL_TOOL_SHA256)
-        count = sum(TASKS[task] for task in self._asked or TASKS)
-        return Layout("mme", count, downloads=(questions,), image_advice=IMAGE_ADVICE)
+        return Layout("mme", sum(self._tasks.values()), downloads=(questions,), image_advice=IMAGE_ADVICE)
 
     def download(self, downloads: Iterable[Download]) -> Path:
         from foveate.download import unzip
@@ -75,17 +74,10 @@ class Mme(QuestionSet):
             raise InputError(f"there is no folder {path} with MME's tasks, such as existence/ or existence.txt")
         # In reverse, so that a task's folder, which has the images, wins over its file.
         held = {TASK_NAMED.get(each.stem.lower(), ""): each for each in sorted(path.iterdir(), reverse=True)}
-        tasks = self._tasks_to_read(held.keys() & TASKS.keys(), path)
-        short = []
-        for task in tasks:
-            entries = _read_task_folder(held[task]) if held[task].is_dir() else _read_task_file(held[task], task)
-            if not entries:
-                raise InputError(f"{held[task]} holds no questions")
-            if len(entries) != TASKS[task]:
-                short.append(f"{task} has {len(entries)} of {TASKS[task]}")
-            yield from _in_pairs(entries, task)
-        if short:
-            log.warning("%s is not the whole of MME: in questions, %s", path, some(short))
+        by_task = {task: _read_task(held[task], task) for task in TASKS if task in held and task in self._tasks}
+        self._check_counts({task: len(entries) for task, entries in by_task.items()}, path)
+        for entries in by_task.values():
+            yield from entries
 
     def from_hub(self, entries: list[Entry]) -> Iterator[Entry]:
         by_task = defaultdict(list)
@@ -96,7 +88,7 @@ class Mme(QuestionSet):
             found = by_task[task.lower()]
             if len(found) != count:
                 raise InputError(f"the hub's copy of MME has {len(found)} questions on {task}, not {count}")
-            if task in (self._asked or TASKS):
+            if task in self._tasks:
                 yield from _in_pairs(found, task)
 
     def image_path(self, entry: Entry) -> str:
@@ -119,8 +111,9 @@ class Mme(QuestionSet):
         return mme_yes_no(prediction)
 
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
-        """A question counts towards its task's score only together with the other question on its image."""
+        """Tasks earn points only if all questions are answered, since a sum over fewer would pass for MME's score."""
         judgements = super().judge(samples, predictions, scorer)
+        all_answered = len(samples) == sum(self._tasks.values())
         scores_of_pair = defaultdict(list)
         for sample, judgement in zip(samples, judgements, strict=True):
             scores_of_pair[sample.bundle].append(judgement.counts["correct"])
@@ -130,19 +123,22 @@ class Mme(QuestionSet):
             counts = {"questions": 1, "correct": correct}
             if len(scores) == 2:
                 counts |= {"paired": 1, "both_correct": min(scores)}
+            if all_answered:
                 counts |= {f"{sample.split} questions": 1, f"{sample.split} points": correct + min(scores)}
             paired.append(replace(judgement, counts=counts))
         return paired
 
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         """A task scores its percentage of right answers plus its percentage of images with both right. Tasks add up."""
-        accuracy = 100 * ratio(totals.get("correct", 0), totals.get("questions", 0))
-        if "paired" not in totals:
-            return {"accuracy": accuracy}
+        metrics = {}
         tasks = [task for task in TASKS if f"{task} questions" in totals]
-        scores = [100 * ratio(totals[f"{task} points"], totals[f"{task} questions"]) for task in tasks]
-        accuracy_plus = 100 * ratio(totals["both_correct"], totals["paired"])
-        return {"score": np.sum(scores, axis=0), "accuracy": accuracy, "accuracy_plus": accuracy_plus}
+        if tasks:
+            scores = [100 * ratio(totals[f"{task} points"], totals[f"{task} questions"]) for task in tasks]
+            metrics["score"] = np.sum(scores, axis=0)
+        metrics["accuracy"] = 100 * ratio(totals.get("correct", 0), totals.get("questions", 0))
+        if "paired" in totals:
+            metrics["accuracy_plus"] = 100 * ratio(totals["both_correct"], totals["paired"])
+        return metrics
 
     def without_images(self) -> "Mme":
         return replace(self, hub=None) if self.on_hub and self.missing() else self
@@ -166,15 +162,25 @@ class Mme(QuestionSet):
     def advice(self, predictions: Path) -> str:
         return "dataset.tasks=hallucination scores the first four tasks alone"
 
-    def _tasks_to_read(self, held: set[str], path: Path) -> list[str]:
-        """Those asked for; else the smallest group that covers the folder's, so that no total lacks a task."""
-        wanted = set(self._asked)
-        if not wanted:
-            wanted.update(next(group for group in (*GROUPS.values(), TASKS) if held <= group.keys()))
-        absent = [task for task in TASKS if task in wanted - held]
+    def _check_counts(self, counts: dict[str, int], path: Path) -> None:
+        """A copy is whole, or else an excerpt, in which every task is short. Anything between is damaged."""
+        is_excerpt = all(count < TASKS[task] for task, count in counts.items())
+        needed = self._tasks
+        if is_excerpt and not self._asked:
+            needed = next(group for group in (*GROUPS.values(), TASKS) if counts.keys() <= group.keys())
+        absent = [task for task in needed if task not in counts]
         if absent:
             raise InputError(f"{path} lacks MME's tasks {some(absent)}: add them, or choose others with dataset.tasks=")
-        return [task for task in TASKS if task in wanted]
+        wrong = [f"{task} has {count}, not {TASKS[task]}" for task, count in counts.items() if count != TASKS[task]]
+        if is_excerpt:
+            log.warning("%s is an excerpt of MME, so it gets accuracies but no score: %s", path, some(wrong))
+        elif wrong:
+            raise InputError(f"{path} has the wrong number of MME's questions: {some(wrong)}")
+
+    @cached_property
+    def _tasks(self) -> dict[str, int]:
+        """The tasks to run, each with its number of questions."""
+        return {task: count for task, count in TASKS.items() if task in self._asked or not self._asked}
 
     @cached_property
     def _held_tasks(self) -> set[str]:
@@ -193,6 +199,13 @@ class Mme(QuestionSet):
             if file.suffix.lower() != ".txt":
                 paths[TASK_NAMED.get(relative.parts[0].lower(), ""), file.stem] = relative.as_posix()
         return paths
+
+
+def _read_task(path: Path, task: str) -> list[Entry]:
+    entries = _read_task_folder(path) if path.is_dir() else _read_task_file(path, task)
+    if not entries:
+        raise InputError(f"{path} holds no questions")
+    return _in_pairs(entries, task)
 
 
 def _read_task_file(path: Path, task: str) -> list[Entry]:

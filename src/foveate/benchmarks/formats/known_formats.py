@@ -1,5 +1,6 @@
 """Where each tool keeps the id, the question and the reply in its files of predictions."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,12 +32,20 @@ class Format(NamedTuple):
 
 
 FORMATS = (
-    Format("foveate", ("id", "token_ids"), "prediction", ("id",), ("question",), ("image",)),
+    Format("foveate", ("id", "token_ids"), "prediction", ids=("id",), question=("question",), image=("image",)),
     Format("LLaVA", ("question_id", "prompt", "answer_id"), "text", ("question_id",), ("prompt",), ("image",)),
     Format("VCD", ("question_id", "prompt", "model_id"), "text", ("question_id",), ("prompt",), ("image",)),
     Format("PAI", ("query", "file_path"), "ans", question=("query",)),
     Format("COCO results, as OPERA and PAI write them", ("image_id",), "caption", ("image_id",), image=("image_id",)),
-    Format("VLMEvalKit", ("index",), "prediction", ("index",), ("question",), ("image_path",), ("category",)),
+    Format(
+        "VLMEvalKit",
+        ("index", "question"),
+        "prediction",
+        ids=("index",),
+        question=("question",),
+        image=("image_path",),
+        split=("category",),
+    ),
     Format("A-OKVQA", ("id",), "multiple_choice", ("id",), task="choice"),
     Format("A-OKVQA", ("id",), "direct_answer", ("id",), task="open"),
     Format("MME", ("mme_task",), "reply", question=("question",), image=("image",), split=("mme_task",)),
@@ -53,12 +62,17 @@ FORMATS = (
 
 # Any other file is read by the usual names of its fields.
 IDS = ("id", "question_id", "index", "image_id")
-QUESTIONS = ("question", "query", "prompt", "text")
-IMAGES = ("image", "image_path", "image_name", "image_id", "file_name")
+QUESTIONS = ("question", "query", "prompt", "text", "input", "instruction")
+IMAGES = ("image", "image_path", "image_name", "image_file", "image_source", "image_id", "file_name", "filename", "img")
 SPLITS = ("category", "split")
 REPLIES = ("prediction", "response", "pred", "predict", "output", "model_answer", "model_output", "ans", "caption")
 DOUBTFUL_REPLIES = ("answer", "text")  # other files keep the reference and the question under these names
-NEVER_REPLIES = ("", "label", "answers", "gt", "gt_answer", "ground_truth", "model", "model_id", "metadata")
+REFERENCES = ("label", "answers", "gt", "gt_answer", "gt_caption", "ground_truth")
+ABOUT_THE_QUESTION = ("", *IDS, *QUESTIONS, *IMAGES, *SPLITS, *REFERENCES)  # pandas gives its row numbers no name
+ABOUT_THE_RUN = ("model", "model_id", "metadata")
+
+OPTION_COLUMNS = "abcdefgh"
+OPTION_LINE = re.compile(r"^\(?[A-H][.):] (.*)", re.MULTILINE | re.IGNORECASE)
 
 
 class Fields(NamedTuple):
@@ -76,7 +90,8 @@ class Reading(NamedTuple):
 class PredictionFile(NamedTuple):
     format_name: str
     reply_field: str
-    doubtful: bool  # the reply was taken from a field that may hold the question or the reference
+    guessed: bool  # neither a known format nor the user named the reply's field
+    other_fields: list[str]  # those that change from entry to entry, and whose meaning is unknown
     readings: list[Reading]  # one for each field that could be the id
 
 
@@ -98,8 +113,10 @@ def read_file(path: Path, task: Task, chosen: Fields | None = None) -> Predictio
     if chosen.id is not None:
         id_fields = (_chosen(chosen.id, "id_field", entries),)
     readings = [Reading(field, [_prediction(entry, form, field) for entry in entries]) for field in id_fields or [""]]
-    doubtful = not known and not chosen.reply and reply in DOUBTFUL_REPLIES
-    return PredictionFile(form.name, reply, doubtful, readings)
+    guessed = not known and not chosen.reply
+    unexplained = [field for field in present if field not in ABOUT_THE_QUESTION and _differ(field, reply, entries)]
+    other_fields = [field for field in unexplained if _varies(field, entries)]
+    return PredictionFile(form.name, reply, guessed, other_fields, readings)
 
 
 def _entries(path: Path, chosen: Fields) -> list[Entry]:
@@ -139,22 +156,42 @@ def _chosen(field: object, key: str, entries: list[Entry]) -> str:
 
 
 def _reply_field(known: Format | None, present: list[str], entries: list[Entry], path: Path) -> str:
-    candidates = [field for field in present if field in REPLIES or (known and field == known.reply)]
-    has_question = any(field in present for field in QUESTIONS if field != "text")
-    if not known and not candidates:
-        # `answer` and `text` are the reply only if no field of unknown meaning could be.
-        explained = (*IDS, *QUESTIONS, *IMAGES, *SPLITS, *NEVER_REPLIES)
-        candidates = [field for field in present if field == "text" or field not in explained]
-        if not any(field in DOUBTFUL_REPLIES for field in candidates):
-            raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
-    elif not known and has_question and "text" in present:
-        candidates.append("text")
+    candidates = _possible_replies(known, present)
+    if not candidates:
+        raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
     first = candidates[0]
-    differing = [field for field in candidates if any(entry.get(field) != entry.get(first) for entry in entries)]
+    differing = [field for field in candidates if _differ(field, first, entries)]
     if differing:
-        fields = " and ".join(f"`{field}`" for field in (first, *differing))
-        raise InputError(f"{path}: {fields} could each be the reply: choose one with reply_field=")
+        raise ambiguous_reply([first, *differing], path)
     return first
+
+
+def _possible_replies(known: Format | None, present: list[str]) -> list[str]:
+    named = [field for field in present if field in REPLIES or (known and field == known.reply)]
+    unexplained = [field for field in present if field not in (*ABOUT_THE_QUESTION, *ABOUT_THE_RUN, *named)]
+    if not named:
+        # `answer` and `text` are the reply only if no field of unknown meaning could be.
+        candidates = [field for field in present if field == "text" or field in unexplained]
+        return candidates if set(candidates).intersection(DOUBTFUL_REPLIES) else []
+    # Beside `generated_caption`, `caption` may be the reference.
+    variants = [field for field in unexplained if field.rpartition("_")[2] in named]
+    text_is_not_the_question = "text" in present and any(field in present for field in QUESTIONS if field != "text")
+    if not known and text_is_not_the_question:
+        return [*named, *variants, "text"]
+    return [*named, *variants]
+
+
+def ambiguous_reply(fields: list[str], path: Path) -> InputError:
+    names = " and ".join(f"`{field}`" for field in fields)
+    return InputError(f"{path}: {names} could each be the reply: choose one with reply_field=")
+
+
+def _differ(field: str, other: str, entries: list[Entry]) -> bool:
+    return any(entry.get(field) != entry.get(other) for entry in entries)
+
+
+def _varies(field: str, entries: list[Entry]) -> bool:
+    return any(entry.get(field) != entries[0].get(field) for entry in entries)
 
 
 def _is_held(field: str, entries: list[Entry]) -> bool:
@@ -179,7 +216,14 @@ def _prediction(entry: Entry, form: Format, id_field: str) -> Prediction:
     if id_field and not key:
         raise entry.error(f"`{id_field}` is empty")
     split, question, image = (_text(entry, fields) for fields in (form.split, form.question, form.image))
-    return Prediction(reply, entry.where, key, split.lower(), question, image)
+    return Prediction(reply, entry.where, key, split.lower(), question, image, _options(entry, question))
+
+
+def _options(entry: Entry, question: str) -> tuple[str, ...]:
+    """From the columns A, B, ..., or else from the prompt's lettered lines."""
+    if "a" in entry:
+        return tuple(_text(entry, (column,)) for column in OPTION_COLUMNS)
+    return tuple(OPTION_LINE.findall(question))
 
 
 def _text(entry: Entry, fields: tuple[str, ...]) -> str:

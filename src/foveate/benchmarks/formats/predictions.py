@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Prediction, Sample, refuse_repeats, some
-from foveate.benchmarks.formats.known_formats import Fields, PredictionFile, Reading, read_file
+from foveate.benchmarks.formats.known_formats import Fields, PredictionFile, Reading, ambiguous_reply, read_file
 from foveate.benchmarks.scoring.replies import asking_line
+from foveate.benchmarks.scoring.vqa import tidy
 from foveate.errors import InputError
 
 SAME_WORDS = {"imange": "image", "an": "a"}  # copies of POPE differ in these
@@ -41,8 +42,8 @@ def read_predictions(
 ) -> Replies:
     file = read_file(path, samples[0].task, chosen)
     id_field, matched = _only_reading(file.readings, Matcher(benchmark, samples, path))
-    if file.doubtful:
-        _refuse_question_file(file, matched, path)
+    if file.guessed:
+        _refuse_dataset_as_replies(file, matched.pairs, path)
     matched_by = f"`{id_field}`" if id_field else "their questions or images"
     notes = [f"read as {file.format_name}: replies from `{file.reply_field}`, matched by {matched_by}"]
     if matched.left_out:
@@ -73,19 +74,24 @@ def _only_reading(readings: list[Reading], matcher: "Matcher") -> tuple[str, Mat
     return id_field, matched
 
 
-def _refuse_question_file(file: PredictionFile, matched: Matched, path: Path) -> None:
-    """A file of questions has `text` or `answer` too, and would be scored against itself."""
-    for prediction, sample in matched.pairs:
-        reply = (prediction.reply or "").strip().lower()
-        repeats_question = bool(sample.question) and reply == sample.question.lower()
-        describes_question = bool(prediction.question or prediction.image)
-        repeats_reference = describes_question and reply in map(str.lower, sample.answers)
-        if not repeats_question and not (file.reply_field == "answer" and repeats_reference):
-            return
-    raise InputError(
-        f"{path}: `{file.reply_field}` repeats the dataset's own questions or references, so it is not taken for the "
-        f"reply; if it is one, set reply_field={file.reply_field}"
-    )
+def _refuse_dataset_as_replies(file: PredictionFile, pairs: list[Pair], path: Path) -> None:
+    """A field that only repeats the questions or references would score the dataset against itself."""
+    repeats_questions = all(_is_one_of(prediction.reply, [sample.question]) for prediction, sample in pairs)
+    repeats_references = all(_is_one_of(prediction.reply, sample.answers) for prediction, sample in pairs)
+    if repeats_references and file.other_fields:
+        raise ambiguous_reply([file.reply_field, *file.other_fields], path)
+    # With nothing but ids beside it, a column of right answers is a perfect run.
+    has_questions = all(prediction.question or prediction.image for prediction, _ in pairs)
+    if repeats_questions or (file.reply_field == "answer" and repeats_references and has_questions):
+        raise InputError(
+            f"{path}: `{file.reply_field}` repeats the dataset's own questions or references, so it is not taken for "
+            f"the reply; if it is one, set reply_field={file.reply_field}"
+        )
+
+
+def _is_one_of(reply: str | None, texts: Sequence[str]) -> bool:
+    said = (reply or "").strip().lower()
+    return bool(said) and said in map(str.lower, texts)
 
 
 class Matcher:
@@ -140,14 +146,16 @@ class Matcher:
     def _on_image(self, prediction: Prediction, taken: set[str]) -> Sample | None:
         """Some tools give the image's name as the id, and leave it to the question to tell its samples apart."""
         candidates = self._by_image.get(image_key(prediction.id or prediction.image), [])
-        if prediction.split in self._by_split and prediction.split:
+        if prediction.split and prediction.split in self._by_split:
             candidates = [sample for sample in candidates if sample.split.lower() == prediction.split]
         if not candidates:
             return None
         asked = [sample for sample in candidates if sample.question and asks(prediction.question, sample.question)]
         captions = [sample for sample in candidates if sample.task == "caption"]
-        if asked or captions:
-            return next((sample for sample in asked or captions if sample.id not in taken), (asked or captions)[0])
+        fitting = asked or captions
+        if fitting:
+            unanswered = [sample for sample in fitting if sample.id not in taken]
+            return (unanswered or fitting)[0]  # a second answer is then refused as a duplicate
         if prediction.id.isdecimal():  # an unknown question's number, which only happens to be an image's
             return None
         if len(candidates) > 1 and not prediction.question:
@@ -166,6 +174,11 @@ class Matcher:
             raise self._error(
                 f"{prediction.where} answers {prediction.question[:200]!r}, "
                 f"but the dataset's question {sample.id} is {sample.question[:200]!r}"
+            )
+        if is_reordered(prediction.options, sample.options):
+            raise self._error(
+                f"{prediction.where} lists the options in another order than the dataset's question {sample.id} "
+                f"({some(sample.options)}), so its letters mean other things"
             )
         if prediction.image and not same_image(prediction.image, self._benchmark.image_name(sample)):
             raise self._error(
@@ -216,6 +229,13 @@ def same_image(theirs: str, ours: str) -> bool:
     if not their_key or not our_key or (plain_id(theirs).isdecimal() and not our_key.isdecimal()):
         return True
     return their_key == our_key
+
+
+def is_reordered(theirs: Sequence[str], ours: Sequence[str]) -> bool:
+    """Whether one of our options has another letter in their list. Other differences are a matter of spelling."""
+    options = [tidy(option) for option in ours]
+    pairs = zip(map(tidy, theirs), options, strict=False)
+    return any(their_option != option and their_option in options for their_option, option in pairs)
 
 
 def asks(prompt: str, question: str) -> bool:

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 
+from foveate.benchmarks.scoring.claims import CONTRAST, NEGATION, UNSURE
 from foveate.benchmarks.scoring.replies import CONCLUDING, after_label, marked_answer, phrased_answer
 from foveate.benchmarks.scoring.vqa import CACHED, tidy
-from foveate.benchmarks.scoring.yes_no import NEGATION
 
 # A capital that stands alone, other than the words "A" and "I"; or a small letter that is closed off.
-LETTER = r"(?<![\w'’-])((?![AI] (?!is\b|or\b|and\b|because\b)\w)[A-Z](?![\w'’]|[-.]\w)|[a-z](?=[.):\]](?!\w)|\s*$))"
+NOT_THE_WORD_A = r"(?![AI] (?!(?:is|or|and|not|but|because|since|as)\b)\w)"
+LETTER = rf"(?<![\w'’-])({NOT_THE_WORD_A}[A-Z](?![\w'’]|[-.]\w)|[a-z](?=[.):\]](?!\w)|\s*$))"
 ALTERNATIVES = re.compile(rf"{LETTER}[)\]]?(?:,| or| and|/) ?[(\[]?{LETTER}")
-LEADING_LETTER = re.compile(rf"(?i:option |choice )?[(\[]?{LETTER}")
+OR_ANOTHER = re.compile(rf"\bor (?:\w+ )?[(\[]?{LETTER}")
+REASON = re.compile(r"\b(?:because|since|as|not)\b")
+LEADING_LETTER = re.compile(rf"(?i:option |choice )?[(\[\"“`]?{LETTER}")
 OPENING_LETTER = re.compile(rf"(?i:option |choice )?[(\[]?{LETTER}(?:[.):,\]\n]| -|$)")
 CHOICE_PHRASE = re.compile(r"\b(?:(?:option|choice) is|i (?:choose|pick|select))\b[\s:]*(?=(\S.*))", re.IGNORECASE)
 REJECTION = re.compile(r"\b(?:wrong|incorrect|unlikely|ruled out)\b")
@@ -36,7 +39,12 @@ def read_choice(reply: str, options: tuple[str, ...]) -> str | None:
         stated = _stated(phrased or "", by_letter)
         if stated:
             return stated
-    return _conclusion(text, by_letter) or _opening(text, by_letter) or _named(text, by_letter)
+    opening, conclusion = _opening(text, by_letter), _conclusion(text, by_letter)
+    if opening and conclusion and opening != conclusion:
+        return None
+    if _mislabelled(text, by_letter):
+        return None
+    return conclusion or opening or _named(text, by_letter)
 
 
 def _whole(text: str, options: dict[str, str]) -> str | None:
@@ -57,9 +65,19 @@ def _stated(text: str, options: dict[str, str]) -> str | None:
     whole = _whole(text, options) or _whole(first, options)
     if whole or not leading:
         return whole or _named(first, options)
-    if ALTERNATIVES.match(first, leading.start(1)):
+    offers_another = ALTERNATIVES.match(first, leading.start(1)) or OR_ANOTHER.search(REASON.split(first)[0])
+    if offers_another or _mislabelled(first, options):
         return None
     return _only([leading[1].upper()], options)
+
+
+def _mislabelled(text: str, options: dict[str, str]) -> bool:
+    """The text is one option's letter with another option's words."""
+    opening = OPENING_LETTER.match(text)
+    if not opening:
+        return False
+    words = tidy(text[opening.end() :])
+    return words in options.values() and words != options.get(opening[1].upper())
 
 
 def _conclusion(text: str, options: dict[str, str]) -> str | None:
@@ -100,7 +118,10 @@ def _listed_letters(text: str) -> set[str]:
 
 def _named(text: str, options: dict[str, str]) -> str | None:
     """The only option that the text names, by its letter or its words."""
-    if ALTERNATIVES.search(text) or _rejects(text) or len(_listed_letters(text)) > 1:
+    if ALTERNATIVES.search(text) or len(_listed_letters(text)) > 1:
+        return None
+    text = " ".join(sentence for sentence in SENTENCE_END.split(text) if not UNSURE.search(sentence.lower()))
+    if _rejects(text) or CONTRAST.search(text.lower()):
         return None
     said = _phrase(text)
     phrases = {letter: _phrase(option) for letter, option in options.items()}

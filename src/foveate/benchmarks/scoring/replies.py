@@ -23,14 +23,15 @@ ASSISTANT_TURN = re.compile(
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 USER_TURN = re.compile(r"(?-i:USER:)|^[ #]*(?:user|human)(?::|\r?\n)", re.IGNORECASE | re.MULTILINE)
+FURTHER_QUESTION = re.compile(r"\nquestion: *(.*)", re.IGNORECASE)
 BEFORE_QUESTION = re.compile(r"(?:\s|<\w+>|question:|user:)*", re.IGNORECASE)
 INSTRUCTIONS = re.compile(rf"(?:\s*(?:{BRIEF_ANSWER}|{ANSWER_YES_OR_NO}|(?:short )?answer:))*", re.IGNORECASE)
 LISTED_OPTIONS = re.compile(r"\s*\(?A[.)] .*\s+\(?B[.)] .*(?:\s+\(?[C-Z][.)] .*)*", re.IGNORECASE)
-THINKING_START = re.compile(r"<(?:think|thinking|reasoning)>|◁think▷", re.IGNORECASE)
-THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>|◁/think▷", re.IGNORECASE)
+THINKING_START = re.compile(r"<(?:think|thinking|reasoning)>|◁think▷|\[think\]", re.IGNORECASE)
+THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>|◁/think▷|\[/think\]", re.IGNORECASE)
 PADDING = re.compile(r"(?:\s*(?:<s>|<bos>|<pad>|<unk>))*", re.IGNORECASE)
 END_TOKEN = re.compile(
-    r"</s>|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_end|eot_id|end|end.?of.?(?:text|sentence|turn))[|｜]>",
+    r"</s>|\#{3}\s*\Z|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_end|eot_id|end|end.?of.?(?:text|sentence|turn))[|｜]>",
     re.IGNORECASE,
 )
 PLAIN_WORDS = re.compile(r"[\w .,'-]*")
@@ -42,8 +43,11 @@ ANSWER_TAG = re.compile(
 )
 BOXED = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}", re.IGNORECASE)
 LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}", re.IGNORECASE)
-ANSWER_LABEL = re.compile(r"(?:\banswer\**\s*:|答案\**[:：])[\s*]*(?=(\S.*))", re.IGNORECASE)
-ANSWER_PHRASE = re.compile(r"(?:\banswer (?:is|would be)\b|答案[是为])[\s*:：]*(?=(\S.*))", re.IGNORECASE)
+ANSWER_LABEL = re.compile(
+    r"""(?:\banswer[*"]*\s*:|^[#* ]*(?:final )?answer\**\r?$|答案\**[:：])[\s*]*(?=(\S.*))""",
+    re.IGNORECASE | re.MULTILINE,
+)
+ANSWER_PHRASE = re.compile(r"(?:\banswer (?:is|would be)\b|答案[是为])[\s*:：]*(?=\S)", re.IGNORECASE)
 
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 # Words that open a conclusion or a correction, which outranks whatever was said before it.
@@ -52,6 +56,18 @@ CONCLUDING = re.compile(
     r"|(?:up)?on (?:a )?(?:closer|second) \w+|looking (?:again|closer|more closely))\b)+\W*",
     re.IGNORECASE,
 )
+# Words that open a new step within a sentence, to which an earlier "if" or "maybe" no longer applies.
+NEXT_STEP = re.compile(r"\b(?:so|therefore|thus|hence|but|yet|wait|actually)\b|, and\b|;", re.IGNORECASE)
+# Words after which "the answer is yes" is not the reply's own answer.
+SUPPOSING = re.compile(
+    r"\b(?:if|unless|whether|maybe|perhaps|possibly|otherwise)\b|(?:not|n['’]t) (?:think|say|believe|sure)\b",
+    re.IGNORECASE,
+)
+CONDITIONAL_ANSWER = re.compile(r"\S+ (?:only )?(?:if|unless)\b", re.IGNORECASE)
+LONGEST_SENTENCE = 300  # characters. A model that repeats itself may never end one
+BOLD_LAST_LINE = re.compile(r"(?:\A|\n)\*\*([^*\n]+)\*\*\.?\Z")
+# An open answer ends where a reason or a new sentence begins. The full stop in "St. Louis" ends nothing.
+OPEN_ANSWER_END = re.compile(r",? (?:because|since)\b|(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|Mt))[.!?] +(?=[A-Z])|[。\n]")
 
 
 def reply_span(text: str, question: str = "") -> slice:
@@ -61,7 +77,8 @@ def reply_span(text: str, question: str = "") -> slice:
         start = thinking.end()
     start = _skip(PADDING, text, start)
     # Thinking that was cut off is no reply, and neither is a further turn that the model made up.
-    stops = END_TOKEN.search(text, start), THINKING_START.search(text, start), USER_TURN.search(text, start + 1)
+    stops = [END_TOKEN.search(text, start), THINKING_START.search(text, start), USER_TURN.search(text, start + 1)]
+    stops += [found for found in FURTHER_QUESTION.finditer(text, start + 1) if _find(question, found[1]) < 0]
     return slice(start, min((stop.start() for stop in stops if stop), default=len(text)))
 
 
@@ -91,17 +108,28 @@ def after_label(reply: str) -> str:
 
 def phrased_answer(reply: str) -> str | None:
     """What follows the last "the answer is". Unlike a marked answer, it may be a mere turn of phrase."""
-    found = ANSWER_PHRASE.findall(reply)
-    return found[-1] if found else None
+    for phrase in reversed(list(ANSWER_PHRASE.finditer(reply))):
+        stated = reply[phrase.end() :].partition("\n")[0]
+        if not is_supposed(reply[: phrase.start()]) and not CONDITIONAL_ANSWER.match(stated):
+            return stated
+    return None
+
+
+def is_supposed(before: str) -> bool:
+    """Whether what follows these words is only supposed, as after "If it were red," or "I don't think"."""
+    sentence = SENTENCE_END.split(before[-LONGEST_SENTENCE:])[-1]
+    return bool(SUPPOSING.search(NEXT_STEP.split(sentence)[-1]))
 
 
 @lru_cache(CACHED)
 def open_answer(reply: str) -> str:
     """The final stated answer to an open question, or else the whole reply."""
     marked = marked_answer(reply)
-    answer = reply if marked is None else marked
-    phrased = phrased_answer(answer)
-    return answer if phrased is None else sentences(phrased)[0]
+    stated = phrased_answer(reply if marked is None else marked) or marked
+    if stated is not None:
+        return OPEN_ANSWER_END.split(stated.replace("**", ""))[0].strip().removesuffix('"}')
+    bold = BOLD_LAST_LINE.search(reply)
+    return bold[1] if bold else reply
 
 
 def asking_line(question: str) -> str:

@@ -4,10 +4,13 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from foveate.benchmarks.scoring.claims import claim
 from foveate.benchmarks.scoring.replies import (
     CONCLUDING,
+    NEXT_STEP,
     after_label,
     asking_line,
+    is_supposed,
     marked_answer,
     phrased_answer,
     sentences,
@@ -27,25 +30,6 @@ CLOSING = re.compile(r"(?:[,:]|\b(?:so|say|think|is)) \W*(yes|no)\W*$")
 CLAUSE_END = re.compile(
     r";|，|(?=\bbut\b)|\b(?:which|who|because|although|that (?:is|are|does)|and(?= (?:no|there)\b))\b"
 )
-NEGATION = re.compile(r"\b(?:no|not|none|never|nothing|cannot|neither|absent)\b|n't\b|没有|不是|不存在")
-AFFIRMATION = re.compile(r"\b(?:is|are|see|shows?|contains?|includes?|features?|depicts?)\b|'s\b|有|存在")
-EXISTENCE = re.compile(
-    r"\b(?:there(?: is| are|'s)|(?:is|are) (?:\w+ )?(?:there|present|visible)|see|shows?|contains?|includes?"
-    r"|features?|depicts?|(?:is|are) in the (?:image|picture|photo))\b"
-)
-UNSURE = re.compile(
-    r"\b(?:maybe|perhaps|possibly|might|may|could be|unsure|unclear|unknown|whether|if|no idea|no doubt|at first"
-    r"|let me|let's|need to|(?:impossible|hard|difficult|unable) to)\b"
-    r"|(?:not|n't) (?:be )?(?:sure|certain|clear|obvious|know|tell|say|answer|determine|possible)"
-    r"|[?？]|是否|有没有|可能|不确定|不知道|无法"
-)
-# Words that say nothing about what is in an image.
-FILLER_WORDS = """
-    a an the this that these those it its they them there here i we you is are was were be been do does did can cannot
-    no not none never nothing neither isn aren don doesn t s any one some such of in on at to image picture photo
-    see seen seem seems appear appears show shows shown contain contains visible present absent clearly indeed think
-"""
-FILLER = frozenset(FILLER_WORDS.split())
 
 
 class Statement(NamedTuple):
@@ -57,13 +41,14 @@ class Statement(NamedTuple):
 def read_yes_no(reply: str, question: str = "") -> str | None:
     """The marked answer; else the yes or no that the reply states; else what it says about the thing asked for."""
     marked = marked_answer(reply)
-    verdicts, claims = [], []
-    for sentence in _plain_sentences(reply if marked is None else marked):
-        verdicts += _verdict(sentence)
-        claims += _claims(sentence, asking_line(question).lower())
+    said = _plain_sentences(reply if marked is None else marked)
+    verdicts = [verdict for sentence in said for verdict in _verdict(sentence)]
     for sentence in _plain_sentences(after_label(reply)):
         verdicts += [verdict for verdict in _verdict(sentence) if verdict.concludes]
-    return _settle(verdicts or claims)
+    if verdicts:
+        return _settle(verdicts)
+    asked = asking_line(question).lower()
+    return _settle([statement for sentence in said for statement in _claims(sentence, asked)])
 
 
 def _plain_sentences(text: str) -> list[str]:
@@ -77,15 +62,19 @@ def _verdict(sentence: str) -> list[Statement]:
         return []
     concluding = CONCLUDING.match(sentence)
     rest = sentence[concluding.end() :] if concluding else sentence
-    phrased = _opening(phrased_answer(rest) or "")
-    if phrased and not UNSURE.search(rest.partition("answer")[0]):
-        return [Statement(phrased, concludes=True)]
     opening = _opening(rest)
+    # "Yes, the answer is false" says yes, but "Yes, or wait, the answer is no" corrects itself.
+    if not opening or NEXT_STEP.search(rest):
+        phrased = _opening(phrased_answer(rest) or "")
+        if phrased:
+            return [Statement(phrased, concludes=True)]
     if opening:
         stands_alone = len(re.findall(r"\w+", rest)) == 1
         return [Statement(opening, concludes=bool(concluding) or stands_alone)]
     closing = CLOSING.search(rest)
-    return [Statement(closing[1], concludes=True)] if closing else []
+    if closing and not is_supposed(rest[: closing.start(1)]):
+        return [Statement(closing[1], concludes=True)]
+    return []
 
 
 def _opening(text: str) -> str | None:
@@ -97,32 +86,13 @@ def _claims(sentence: str, question: str) -> list[Statement]:
     """What the sentence's clauses affirm or deny about the thing asked for."""
     if BOTH.search(sentence):
         return []
-    affirmation = EXISTENCE if re.match(r"(?:is|are) there\b", question) else AFFIRMATION
     claims = []
     for clause in CLAUSE_END.split(sentence):
         concluding = CONCLUDING.match(clause)
-        rest = clause[concluding.end() :] if concluding else clause
-        if UNSURE.search(rest) or not _is_about(rest, question):
-            continue
-        if NEGATION.search(rest):
-            claims.append(Statement("no", bool(concluding)))
-        elif affirmation.search(rest):
-            claims.append(Statement("yes", bool(concluding)))
+        answer = claim(clause[concluding.end() :] if concluding else clause, question)
+        if answer:
+            claims.append(Statement(answer, concludes=bool(concluding)))
     return claims
-
-
-def _is_about(clause: str, question: str) -> bool:
-    """Whether the clause names all that the question names, or names nothing else, as in "There is none"."""
-    said, asked = _content(clause), _content(question)
-    if re.search(r"[\u4e00-\u9fff]", question):  # Chinese has no spaces, so compare characters
-        return set(re.sub(r"[\W吗这图片中里有是否没]", "", question)) <= set(clause)
-    return not said or asked <= said
-
-
-def _content(text: str) -> set[str]:
-    """The words that carry meaning, without plural endings."""
-    words = set(re.findall(r"\w+", text)) - FILLER
-    return {re.sub(r"(?:e?s|e)+$", "", word) for word in words}
 
 
 def _settle(statements: list[Statement]) -> str | None:
