@@ -1,8 +1,10 @@
 """Every job gets exactly one outcome, pays its share, and cannot spoil another."""
 
+import gc
 import itertools
 import sys
 import time
+import weakref
 from collections import Counter
 from dataclasses import dataclass
 
@@ -103,6 +105,38 @@ def test_a_job_that_ends_right_after_a_call_takes_no_other_with_it(model):
     assert [outcome.tag for outcome in outcomes(model, jobs)] == list(range(36))
 
 
+@pytest.mark.parametrize("action", ["pass", *FAILING])
+def test_a_scene_is_freed_without_the_garbage_collector(model, action):
+    """The collector rarely runs beside torch's many objects, and would leave hundreds of scenes in memory."""
+    images = []
+
+    def load():
+        image = picture(0)
+        images.append(weakref.ref(image))
+        return image
+
+    scene = Scene(load, [(0, lambda image: scripted(["pass", action], image))])
+    gc.disable()
+    try:
+        failed = [bool(outcome.error) for batch in Engine(model).run([scene]) for outcome in batch]
+        assert failed == [action in FAILING]
+        assert images[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_a_short_pass_outlives_the_late_failure_of_a_longer_one_that_it_merged_with(model):
+    @dataclass(frozen=True)
+    class FailsLate(Steering):
+        def rescore_from(self, prediction):
+            return prediction.logits.masked_fill(prediction.generated >= 3, torch.nan)
+
+    jobs = [(FailsLate(), question(IMAGE, tokens=tokens)) for tokens in (3, 4, 9)]
+    short, *longer = outcomes(model, jobs)
+    assert short.value == run(model, jobs[:1])[0]
+    assert all("not finite" in str(outcome.error) for outcome in longer)
+
+
 def test_a_missing_outcome_is_an_error(model, monkeypatch):
     monkeypatch.setattr(Engine, "_resume_if_served", lambda self, job: None)
     with pytest.raises(RuntimeError, match="lost track of 1 samples"):
@@ -177,6 +211,14 @@ def test_inside_a_call_the_model_works_as_usual(model):
         return model.network(input_ids=ids, attention_mask=ids != 0, output_hidden_states=True).logits
 
     torch.testing.assert_close(run(model, [call(logits)])[0], logits(model))
+
+
+def test_a_call_cannot_leave_dropout_on_for_other_methods(model):
+    def trains(_):
+        yield [Call(lambda model: model.network.train())]
+        return model.network.training
+
+    assert run(model, [(trains, question(IMAGE))]) == [False]
 
 
 def test_a_hook_left_by_a_call_fails_that_method_alone(model):

@@ -224,6 +224,9 @@ def test_an_image_that_is_shown_in_several_passes_is_prepared_and_encoded_once(m
         ({"forced": []}, "at least one token"),
         ({"forced": [10**6]}, "cannot force"),
         ({"track": [" "]}, "the text of a reply"),
+        ({"track": "Yes"}, "a list of tokens"),
+        ({"head_maps": True}, "need `watch`"),
+        ({"per_head": True}, "need `watch`"),
         ({"images": [], "watch": [0]}, "without images"),
         ({"history": [("a", "b")], "style": InputFormat("{images}{text}")}, "own chat template"),
     ],
@@ -231,6 +234,12 @@ def test_an_image_that_is_shown_in_several_passes_is_prepared_and_encoded_once(m
 def test_a_request_that_cannot_be_met_fails_with_its_cause(options, message):
     (outcome,) = outcomes(toy("llava"), [(raw(**options), ASKED)])
     assert message in str(outcome.error)
+
+
+def test_qwen_refuses_two_images_with_no_token_between_them():
+    two_images = raw(images=[picture(0), picture(1)], style=InputFormat("{images}{text}"))
+    (outcome,) = outcomes(toy("qwen"), [(two_images, ASKED)])
+    assert "side by side" in str(outcome.error)
 
 
 def test_a_system_message_that_the_chat_template_would_drop_is_refused(monkeypatch):

@@ -50,6 +50,7 @@ class Engine:
         self._in_threads: dict[Future[list[Job]], int] = {}  # the jobs that threads own, and how many each holds
         self._awaiting: dict[Generation, list[Job]] = {}  # the jobs that wait for each unfinished generation
         self._scenes: set[OpenScene] = set()
+        self._outcomes: list[Outcome] = []  # not yet yielded. In a local variable, tracebacks would keep them alive
         self._snapshot: Snapshot | None = None  # taken when a method is first handed the model
 
     def run(
@@ -66,10 +67,11 @@ class Engine:
             self._open_scenes(unopened)
             while self._scenes:
                 self._work()
-                outcomes = self._take_back_jobs()
-                if outcomes:
+                self._take_back_jobs()
+                if self._outcomes:
                     self._refuse_changed_model()
-                    yield outcomes
+                    yield self._outcomes
+                    self._outcomes = []
                 self._open_scenes(unopened)
 
     @contextmanager
@@ -118,19 +120,17 @@ class Engine:
             missing = sum(scene.unfinished for scene in self._scenes)
             raise RuntimeError(f"the engine has lost track of {missing} samples; please report this")
 
-    def _take_back_jobs(self) -> list[Outcome]:
+    def _take_back_jobs(self) -> None:
         """Once a job is submitted, a thread may own it again, so it is not looked at afterwards."""
-        outcomes = []
         for future in list(self._in_threads):
             if not future.done():
                 continue
             del self._in_threads[future]
             for job in future.result():
                 if job.done:
-                    outcomes.append(self._close(job))
+                    self._outcomes.append(self._close(job))
                 else:
                     self._submit(job)
-        return outcomes
 
     def _submit(self, job: Job) -> None:
         for request in job.requests:
@@ -164,26 +164,31 @@ class Engine:
                 self._use(job, Use(work))
 
     def _call(self, job: Job, call: Call) -> Any:
+        if job.error:  # of an earlier call in the same list
+            return None
         self._snapshot = self._snapshot or Snapshot(self.model.network)
-        value, error = self._try(job, call)
-        while error and is_out_of_memory(error) and self.scheduler.shrink():
-            value, error = self._try(job, call)
+        value = self._try(job, call)
+        while job.error and is_out_of_memory(job.error) and self.scheduler.shrink():
+            value = self._try(job, call)
         self._ledger.book()
-        if self._snapshot.undo_patches():
-            error = error or InputError("a Call must remove its hooks from the model, which other methods share")
+        self.model.network.eval()
+        if self._snapshot.undo_patches() and not job.error:
+            job.error = InputError("a Call must remove its hooks from the model, which other methods share")
         self._refuse_changed_model()
-        job.error = job.error or error
         return value
 
-    def _try(self, job: Job, call: Call) -> tuple[Any, Exception | None]:
+    def _try(self, job: Job, call: Call) -> Any:
+        """The call's value. If it fails, the job gets its error."""
         work = object()
         self._use(job, Use(work))
+        job.error = None
         try:
             with self._ledger.timing({work: 1}), torch.no_grad():
-                return call.function(self.model), None
+                return call.function(self.model)
         except (Exception, SystemExit) as error:
             traceback.clear_frames(error.__traceback__)  # which would hold the call's tensors
-            return None, as_failure(error)
+            job.error = as_failure(error)
+            return None
 
     def _refuse_changed_model(self) -> None:
         if self._snapshot and not self._snapshot.is_intact():
@@ -200,14 +205,22 @@ class Engine:
             self._in_threads[self._executor.submit(advance, [job], self.model)] = 1
 
     def _close(self, job: Job) -> Outcome:
+        """An error's traceback leads back to what holds the error. Left there, that cycle would keep the scene."""
         cost = self._ledger.settle(self._cell_of(job.tag), job.uses)
-        scene = job.scene
-        scene.unfinished -= 1
-        if not scene.unfinished:
-            self._scenes.remove(scene)
-            self._ledger.forget(scene.work)
-            self.scheduler.prefill.forget(scene.views)
-        return Outcome(job.tag, job.value, job.error, *cost)
+        outcome = Outcome(job.tag, job.value, job.error, *cost)
+        job.error = None
+        job.scene.unfinished -= 1
+        if not job.scene.unfinished:
+            self._close_scene(job.scene)
+        return outcome
+
+    def _close_scene(self, scene: OpenScene) -> None:
+        self._scenes.remove(scene)
+        self._ledger.forget(scene.work)
+        self.scheduler.prefill.forget(scene.views)
+        for work in scene.work:
+            if isinstance(work, Generation):
+                work.error = None
 
 
 def _keep_to_one_core() -> None:

@@ -123,13 +123,20 @@ class Generation:
         return is_long_enough and set(other.watch.layers) <= set(self.watch.layers)
 
     def finish(self, steps: list[Step], eos_ids: frozenset[int]) -> None:
+        if self.error:
+            return
         if len(steps) > 1 and steps[-1].token in eos_ids:
             steps[-1].edited = steps[-2].edited  # steering only the EOS that follows an answer has not touched it
         self.steps = steps
         self.finished = True
 
     def fail(self, error: Exception) -> None:
-        self.error = self.error or error
+        """The steps so far are kept, since they are the whole answer of a shorter pass that has merged with it."""
+        if self.error:
+            return
+        has_one_line = bool(self.branches) and self.search is None
+        self.steps = list(self.branches[0].steps) if has_one_line else []
+        self.error = error
         self.finished = True
 
     def release(self, pool: KvPool) -> None:

@@ -150,7 +150,7 @@ class Group:
                 got = f"shape {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
                 name = f"{type(self.edit).__name__}.{hook.__name__.removesuffix('_from')}"
                 raise InputError(f"{name} must return a tensor of shape {list(like.shape)}, but returned {got}")
-            return result.to(like.dtype)
+            return result.to(like)
         except (Exception, SystemExit) as error:
             if is_out_of_memory(error):
                 raise

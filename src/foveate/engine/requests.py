@@ -72,6 +72,7 @@ class PassViews:
 
 def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
     own = model.prompt(views.of(request.images, request.style), request.text, request.style, request.history)
+    check(not isinstance(request.track, str), "track", request.track, "a list of tokens or texts")
     track = tuple(_tracked_token(token, own, model) for token in request.track)
     forced = _forced_tokens(request, own, model)
     max_new_tokens = len(forced) if forced else request.max_new_tokens
@@ -133,6 +134,8 @@ def _check_request(request: Pass, model: Model, track: Sequence[int], forced: Se
         raise InputError(f"cannot watch layers {list(request.watch)} of a model with {depth}")
     if request.watch and set(request.watch).isdisjoint(language.attention_layers):
         raise InputError(f"cannot watch layers {list(request.watch)}: only {language.attention_layers} have attention")
+    if (request.per_head or request.head_maps) and not request.watch:
+        raise InputError("`per_head` and `head_maps` need `watch`, which names their layers")
     if request.watch and not request.images:
         raise InputError("cannot watch attention to the image in a pass without images")
     for verb, tokens in (("track", track), ("force", forced)):
@@ -166,9 +169,10 @@ def _companion_prompt(companion: Companion, request: Pass, model: Model, views: 
 
 def result_of(request: Pass, wanted: Generation, served: Generation, model: Model) -> Result:
     """The part of a shared generation that one pass asked for."""
-    if served.error:
+    limit = len(served.forced) if served.forced else request.max_new_tokens
+    if served.error and len(served.steps) < limit:
         raise served.error
-    steps = served.steps if served.forced else served.steps[: request.max_new_tokens]
+    steps = served.steps[:limit]
     nothing: np.ndarray = np.empty((len(steps), 0))
     attention = heads = head_maps = logits = log_probs = nothing
     views = wanted.contexts[0].prompt.views

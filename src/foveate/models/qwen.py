@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_emb_vision
 
+from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
@@ -48,8 +49,13 @@ class Qwen(Model):
         return self.network.model.get_image_features(pixels, self._patches(views).to(self.device))
 
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
+        is_image = ids == self.image_id
+        runs = np.count_nonzero(np.diff(is_image, prepend=False) & is_image)
+        if runs < len(views):
+            raise InputError("Qwen cannot tell apart images that protocol.template puts side by side: set it to null")
         row = torch.from_numpy(ids)[None]
-        positions, _ = self.network.model.get_rope_index(row, (row == self.image_id).int(), self._patches(views))
+        token_types = torch.from_numpy(is_image)[None].int()
+        positions, _ = self.network.model.get_rope_index(row, token_types, self._patches(views))
         return positions[:, 0].numpy()
 
     def _patches(self, views: Sequence[View]) -> Tensor:
