@@ -118,6 +118,12 @@ def test_a_quantised_checkpoint_runs(base, tmp_path):
     assert check_adapter(model) == []
     assert answers(model) != answers(load(base))
 
+    class Dimmed(Llava):
+        def encode(self, views):
+            return [0.93 * embeddings for embeddings in super().encode(views)]
+
+    assert "differ from generate's" in check_adapter(adapt(model.network, model.processor, Dimmed))[0]
+
 
 def test_the_weights_bytes_are_known_before_loading(base):
     network = hf.AutoModelForImageTextToText.from_pretrained(base, dtype="bfloat16")
@@ -134,6 +140,7 @@ def test_the_weights_bytes_are_known_before_loading(base):
         (hf.MllamaConfig, ["cross-attention"]),
         (hf.Llama4Config, ["chunked_attention layers"]),
         (lambda: hf.LlavaNextConfig(text_config=hf.MistralConfig()), ["sliding windows"]),
+        (lambda: hf.LlavaNextConfig(text_config=hf.GraniteConfig(logits_scaling=8.0)), ["scaled logits"]),
     ],
 )
 def test_what_the_engine_does_not_model_is_refused_by_name(config, names):
@@ -159,3 +166,18 @@ def test_a_users_adapter_is_refused_too():
     network.config.text_config.sliding_window = 16
     with pytest.raises(InputError, match="sliding windows"):
         adapt(network, processor, Mine)
+
+
+@pytest.mark.parametrize(
+    ("config", "lacks"),
+    [
+        (hf.InstructBlipConfig, "an `lm_head`"),
+        (lambda: hf.LlavaConfig(text_config=hf.GPTNeoXConfig(num_hidden_layers=1)), "decoder `layers`"),
+        (lambda: hf.LlavaConfig(text_config=hf.DeepseekV3Config(num_hidden_layers=1)), "one `head_dim`"),
+    ],
+)
+def test_a_decoder_of_another_layout_is_refused_by_what_it_lacks(config, lacks):
+    with torch.device("meta"):
+        network = hf.AutoModelForImageTextToText.from_config(config())
+    with pytest.raises(InputError, match=f"lacks {lacks}"):
+        adapt(network, processor=None, family=Llava)

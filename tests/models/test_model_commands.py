@@ -67,6 +67,7 @@ def test_the_dry_run_names_a_missing_processor_file(here, checkpoints, capsys, f
         ('{"model_type": "llava", "mm_vision_tower": "clip"}', "llava-hf"),
         ('{"model_type": "internvl_chat"}', "ends in -hf"),
         ('{"model_type": "llava", "text_config": {"sliding_window": 4096}}', "sliding windows"),
+        ('{"model_type": "llava", "quantization_config": {"quant_method": "awq", "bits": 4}}', "gptqmodel"),
     ],
 )
 def test_the_dry_run_refuses_by_config(here, checkpoints, capsys, config, message):

@@ -18,6 +18,9 @@ NEW_TOKENS = 8
 LIKELIEST = 5  # the log-probabilities of this many tokens are compared at each step
 # How far rounding may move a log-probability. Within that, a near-tie may also give another token.
 TOLERANCE = {torch.float32: 2e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
+# Quantised kernels round to 16 bits whatever the dtype. On SmolVLM-256M in 4 bits and float32, a sound adapter differs
+# by up to 0.12, and one whose last positions are off by one by 0.7 or more.
+QUANTISED_TOLERANCE = 0.25
 
 
 class Case(NamedTuple):
@@ -48,8 +51,9 @@ def check_adapter(model: Model) -> list[str]:
         differences += [f"{case.name}: {found}" for found in _compare_inputs(model, case, inputs)]
         references.append(_generate(model, inputs))
     results = _run_together(model, cases, references)
-    is_quantised = getattr(model.network, "is_quantized", False)  # such kernels compute in 16 bits, whatever the dtype
-    tolerance = TOLERANCE[torch.bfloat16 if is_quantised else model.dtype]
+    tolerance = TOLERANCE[model.dtype]
+    if getattr(model.network, "is_quantized", False):
+        tolerance = max(tolerance, QUANTISED_TOLERANCE)
     for case, reference, result in zip(cases, references, results, strict=True):
         differences += [f"{case.name}: {found}" for found in _compare_answers(result, reference, tolerance)]
     return differences

@@ -6,12 +6,11 @@ import torch
 import xxhash
 
 from foveate.models.base import Model
-from foveate.models.snapshot import Snapshot
+from foveate.models.snapshot import foreign_patches
 
 
 class Fingerprint:
     def __init__(self, model: Model) -> None:
-        self._snapshot = Snapshot(model.network)
         self._parts = _parts(model)
 
     def first_change(self, model: Model) -> str | None:
@@ -20,7 +19,7 @@ class Fingerprint:
         for name in self._parts | now:
             if self._parts.get(name) != now.get(name):
                 return name
-        return None if self._snapshot.is_intact() else "a hook or a layer"
+        return None
 
 
 def _parts(model: Model) -> dict[str, object]:
@@ -31,6 +30,7 @@ def _parts(model: Model) -> dict[str, object]:
         "the generation config": network.generation_config.to_dict(),
         "the processor": (processor.image_processor.to_dict(), processor.chat_template, len(processor.tokenizer)),
         "the adapter": _attributes(model),
+        "a hook": foreign_patches(network),
     }
     for name, module in network.named_modules(prefix="network"):
         parts[f"the module {name}"] = (type(module), type(module).forward, _attributes(module))

@@ -18,7 +18,7 @@ from foveate.models.checkpoint import Shape
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.language import LanguageModel
-from foveate.models.support import check_architecture, has_deepstack, recurrent_layers
+from foveate.models.support import check_architecture, check_layout, has_deepstack, recurrent_layers
 from foveate.models.text import PromptTokenizer
 from foveate.models.tiling import Tiling
 from foveate.records import Window
@@ -39,6 +39,7 @@ class Model:
     def __init__(self, network: Any, processor: Any) -> None:
         config = network.config.to_dict()
         check_architecture(config)
+        check_layout(network)
         if has_deepstack(config) and type(self).features is Model.features:
             raise InputError(f"{type(self).__name__} must override `features`: the model has extra per-layer inputs")
         self.network, self.processor = network, processor

@@ -11,6 +11,7 @@ from safetensors import safe_open
 from foveate.errors import InputError
 from foveate.files import cache_dir, replacing
 from foveate.models import folders
+from foveate.models.quantization import check_quantization
 from foveate.models.support import check_architecture, is_plain_lora, recurrent_layers, text_config
 
 BYTES_PER_NUMBER = {"float32": 4, "float16": 2, "bfloat16": 2}
@@ -59,6 +60,8 @@ class Checkpoint:
     def check(self, needs_template: bool = True) -> None:
         """Refuse a model that could not be loaded, or that the engine would run wrongly."""
         check_architecture(self.config)
+        if self.quantization:
+            check_quantization(self.quantization, self.folder)
         missing = folders.missing_processor_files(self.processor_folder, needs_template)
         if missing:
             remedy = "copy the processor's and tokenizer's files from the model that it was trained from"

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
-from transformers.quantizers import AutoHfQuantizer
 
 from foveate.errors import InputError, describe
 from foveate.models.base import Model
@@ -21,6 +20,7 @@ from foveate.models.janus import Janus
 from foveate.models.llava import Llava
 from foveate.models.llava_next import LlavaNext
 from foveate.models.placement import device_map
+from foveate.models.quantization import missing_package
 from foveate.models.qwen import Qwen, Qwen2
 from foveate.models.qwen3 import Qwen3, Qwen35
 from foveate.models.smolvlm import SmolVLM
@@ -75,10 +75,6 @@ def _family_of(model_type: str) -> type[Model]:
 
 
 def _load_network(checkpoint: Checkpoint, dtype: str, devices: list[str]) -> Any:
-    quantization = checkpoint.quantization
-    if quantization and not _is_known(quantization):  # transformers would take the packed numbers for weights
-        method = quantization.get("quant_method", "an unnamed method")
-        raise InputError(f"{checkpoint.folder} is quantised with {method}, which transformers cannot load")
     placement = _placement(checkpoint, devices)
     try:
         with _without_lora(checkpoint) as folder:
@@ -87,7 +83,7 @@ def _load_network(checkpoint: Checkpoint, dtype: str, devices: list[str]) -> Any
                 folder, dtype=dtype, device_map=placement, use_kernels=False, output_loading_info=True
             )
     except ImportError as error:
-        raise InputError(f"{checkpoint.folder} needs a package that is not installed ({describe(error)})") from error
+        raise missing_package(checkpoint.folder, error) from error
     missing = sorted(report["missing_keys"])  # transformers fills them with random numbers
     if missing:
         raise InputError(f"{checkpoint.folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
@@ -101,13 +97,6 @@ def _placement(checkpoint: Checkpoint, devices: list[str]) -> dict[str, str] | N
     with torch.device("meta"):
         skeleton = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(checkpoint.folder))
     return device_map(skeleton, devices)
-
-
-def _is_known(quantization: dict[str, Any]) -> bool:
-    try:
-        return AutoHfQuantizer.supports_quant_method(quantization)
-    except ValueError:  # no method is named
-        return False
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class Snapshot:
 def foreign_patches(network: nn.Module) -> dict[tuple[Any, str, Hashable], Any]:
     """Hooks and replaced `forward` methods: by the object that holds each, its table there, and its key."""
     patches: dict[tuple[Any, str, Hashable], Any] = {}
-    tables = [(nn.modules.module, f"_global{table}") for table in HOOK_TABLES]
+    tables: list[tuple[object, str]] = [(nn.modules.module, f"_global{table}") for table in HOOK_TABLES]
     for module in network.modules():
         tables += [(module, table) for table in HOOK_TABLES]
         if "forward" in vars(module):

@@ -1,4 +1,4 @@
-"""Which architectures the engine models, told from a checkpoint's config alone.
+"""Which architectures the engine models, told from a checkpoint's config where possible.
 
 The engine computes plain causal attention over each layer's own keys. It would answer wrongly, without any error,
 for a model that does something else. A dry run reads config.json; the same check runs again on the loaded config,
@@ -39,11 +39,13 @@ def is_plain_lora(adapter_config: dict[str, Any]) -> bool:
 
 
 def check_architecture(config: dict[str, Any]) -> None:
-    text, model_type = text_config(config), config.get("model_type")
+    text = text_config(config)
+    model_type = config.get("model_type")
     rope = text.get("rope_parameters") or text.get("rope_scaling") or {}
     uses = {
         "sliding windows": _has_sliding_windows(text),
         "soft-capping": text.get("attn_logit_softcapping") or text.get("final_logit_softcapping"),
+        "scaled logits": any(text.get(name) not in (None, 1) for name in ("logits_scaling", "logit_scale")),
         "attention both ways within an image": text.get("use_bidirectional_attention") or model_type in TWO_WAY_TYPES,
         "KV shared between layers": text.get("num_kv_shared_layers"),
         "extra per-layer inputs": text.get("hidden_size_per_layer_input"),
@@ -57,6 +59,22 @@ def check_architecture(config: dict[str, Any]) -> None:
     unsupported += [f"{kind} layers" for kind in sorted(set(text.get("layer_types") or ()) - known_kinds)]
     if unsupported:
         raise InputError(f"foveate does not model what this {model_type} model uses: {', '.join(unsupported)}")
+
+
+def check_layout(network: Any) -> None:
+    """Refuse a loaded network that lacks a part that the engine reads, under the name that Llama gives it."""
+    decoder = network.get_decoder()
+    layers = getattr(decoder, "layers", ())
+    attention = [layer.self_attn for layer in layers if hasattr(layer, "self_attn")]
+    present = {
+        "an `lm_head` beside the vision tower": hasattr(network, "lm_head"),
+        "decoder `layers` with a `self_attn`": bool(attention),
+        "one `head_dim` for keys and values": all(hasattr(module, "head_dim") for module in attention),
+        "`num_key_value_heads`": hasattr(decoder.config, "num_key_value_heads"),
+    }
+    missing = [part for part, found in present.items() if not found]
+    if missing:
+        raise InputError(f"foveate cannot run this {network.config.model_type} model, which lacks {', '.join(missing)}")
 
 
 def _has_sliding_windows(text: dict[str, Any]) -> bool:
