@@ -11,8 +11,9 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 # With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
+BENCHES := commands host scoring tiles
 
-.PHONY: demo test test-compiled lint bench bench-gpu $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
+.PHONY: demo test test-compiled lint crash-test bench bench-gpu $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
@@ -50,11 +51,17 @@ calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) 
 	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)
 
 bench: $(VENV)/has-hub
-	$(BIN)/python scripts/bench.py $(ARGS)
+	PYTHONPATH=reference $(BIN)/python scripts/bench.py $(ARGS)
+
+$(BENCHES:%=bench-%): bench-%: $(VENV)/has-hub
+	PYTHONPATH=reference $(BIN)/python scripts/bench_$*.py $(ARGS)
+
+crash-test: $(VENV)/has-hub
+	PYTHONPATH=reference $(BIN)/python scripts/crash_test.py $(ARGS)
 
 # Runs on the host's own Python, which needs only torch, torchvision, transformers, OpenCV and SciPy.
 bench-gpu:
-	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/bench_gpu.py $(ARGS)
+	PYTHONPATH=src:reference$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/bench_gpu.py $(ARGS)
 
 $(VENV)/torch-%:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

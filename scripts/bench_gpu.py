@@ -95,12 +95,12 @@ def warm_up(model: Model, like: Work) -> None:
     compare(model, replace(like, samples=like.samples[:2], plain=1, released=1))
 
 
-def time_works(name: str, model: Model, chosen: list[Work], compile: bool) -> list[str]:
-    """Prints a row for each. Returns the remarks on them."""
+def time_works(name: str, model: Model, chosen: list[Work], compile: bool) -> None:
+    print_header()
     remarks = []
     if compile:
         seconds = run_foveate(model, replace(chosen[0], samples=chosen[0].samples[:2]), compile=True).seconds
-        remarks.append(f"{name}: compiling takes {seconds:.0f} s, once a process.")
+        remarks.append(f"{name}: compiling takes {seconds:.0f} s, once for each process.")
     for work in chosen:
         comparison = compare(model, work)
         print_row(replace(work, name=f"{name}, {work.name}"), comparison)
@@ -109,7 +109,7 @@ def time_works(name: str, model: Model, chosen: list[Work], compile: bool) -> li
             sys.exit("Passes collapsed into duplicates, so this time is too good.")
         if compile:
             remarks.append(f"{name}, {work.name}: {run_foveate(model, work, True).seconds:.1f} s with compile=true.")
-    return remarks
+    print("", *remarks, sep="\n")
 
 
 def project_table_1(model: Model, like: Work, folder: Path, toy: bool) -> float:
@@ -154,25 +154,22 @@ def main() -> None:
 
 
 def print_times(options: argparse.Namespace, folder: Path) -> None:
-    print(f"{torch.cuda.get_device_name() if options.device == 'cuda' else 'CPU'}, bfloat16, random weights\n")
-    print_header()
-    remarks = []
+    print(f"{torch.cuda.get_device_name() if options.device == 'cuda' else 'CPU'}, bfloat16, random weights")
     hours = 0.0
     for name in options.models[: 2 if options.toy else None]:
         model = build(name, options, torch.bfloat16)
         chosen = works(model, folder, options.toy)
         warm_up(model, chosen[0])
+        print()
         if name.endswith("7b"):
-            remarks += time_works(name, model, chosen, options.compile)
+            time_works(name, model, chosen, options.compile)
         own_hours = project_table_1(model, chosen[0], folder, options.toy) / 3600
-        remarks.append(f"{name}: its part of Table 1 projects to {own_hours:.2f} device-hours.")
+        print(f"{name}: its part of Table 1 projects to {own_hours:.2f} device-hours.", flush=True)
         hours += own_hours
         del model
         if name.endswith("7b"):
             check_in_float32(name, options, folder)
-            remarks.append(f"{name}: in float32 the answers equal all peers'.")
-        print(*remarks, sep="\n", file=sys.stderr, flush=True)
-        remarks = []
+            print(f"{name}: in float32 the answers equal all peers'.")
     print(f"\nTable 1 for these models, projected from their rates: {hours:.2f} device-hours.")
 
 

@@ -1,6 +1,6 @@
 """Time tiled SmolVLM-256M beside transformers' batched `generate`, on the CPU in float32.
 
-    python scripts/bench_tiles.py DATA [--full]
+    make bench-tiles ARGS="DATA [--full]"
 
 DATA holds pope/ and coco/, as for `foveate run data=DATA`. Both sides start from the image file, and end with token
 ids. The work is the first POPE question of one image, and then all 18. `generate` costs the same for each question,
