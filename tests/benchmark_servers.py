@@ -51,8 +51,10 @@ class Handler(BaseHTTPRequestHandler):
             status = site.errors.pop(0)
         elif path not in site.files:
             status = 404
+        elif not start:
+            status = 200
         else:
-            status = 200 if not start else 206 if start < len(data) else 416
+            status = 206 if start < len(data) else 416
         body = data[start:] if status < 300 else b""
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))

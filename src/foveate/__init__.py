@@ -55,6 +55,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts at once."""
     if name in __all__:
         for home in _HOMES:
-            if hasattr(module := importlib.import_module(f"foveate.{home}"), name):
+            module = importlib.import_module(f"foveate.{home}")
+            if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module 'foveate' has no attribute {name!r}")

@@ -97,7 +97,7 @@ def report(invocation: Invocation) -> bool:
 
 
 def ask(invocation: Invocation) -> bool:
-    from foveate.api.asking import NOT_FOR_QUESTIONS, Request, answer_all
+    from foveate.api.asking import NOT_FOR_QUESTIONS, Query, answer_all
 
     refuse_ineffective(invocation.overrides, (*NOT_FOR_QUESTIONS, "workers", "hydra", "dry_run"), "on `foveate ask`")
     asked = invocation.run
@@ -106,7 +106,7 @@ def ask(invocation: Invocation) -> bool:
     image = load_image(ImageFile(path))
     specs = {"baseline": spec.with_method(BASELINE, steer=None), spec.label.method: spec}
     loaded, cells = execute.load_checked(replace(asked, cells=list(specs.values())))
-    answers = answer_all(loaded.model, [Request(image, question, cell) for cell in cells], asked.settings)
+    answers = answer_all(loaded.model, [Query(image, question, cell) for cell in cells], asked.settings)
     replies = dict(zip(specs, answers, strict=True))
 
     table = Table(*(Column(Text(name)) for name in replies), box=None, pad_edge=False, padding=(0, 2))

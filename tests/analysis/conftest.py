@@ -44,7 +44,10 @@ def dataset(tmp_path):
         lines = (json.dumps(row | {"image": f"{row['image']}.png"}) + "\n" for row in rows)
         (tmp_path / "data.jsonl").write_text("".join(lines))
         (tmp_path / "objects.txt").write_text("\n".join(vocabulary))
-        return ["dataset=custom", "dataset.path=data.jsonl", *["dataset.vocabulary=objects.txt"] * bool(vocabulary)]
+        overrides = ["dataset=custom", "dataset.path=data.jsonl"]
+        if vocabulary:
+            overrides.append("dataset.vocabulary=objects.txt")
+        return overrides
 
     return write
 

@@ -68,7 +68,8 @@ class Shift(Steering):
 JOBS = [
     (method, question(picture(number), "Why? " * number, 3 + number))
     for number in range(8)
-    for method in (Baseline(), GuidedPai((0, 3), 0.5), *[Shift()] * (number < 3))
+    for method in (Baseline(), GuidedPai((0, 3), 0.5), Shift())
+    if number < 3 or not isinstance(method, Shift)
 ]
 
 

@@ -109,7 +109,8 @@ class Poison(AttentionSteering):
 
 def test_a_faulty_row_fails_alone_and_leaves_its_pages_clean(model):
     long = question(IMAGE, "Please describe the picture in detail. " * 3, 4)
-    healthy = [(Baseline(), question(IMAGE, f"Why {n}?" + " Why?" * 20 * (n == 0), 6)) for n in range(4)]
+    texts = ["Why 0?" + " Why?" * 20, "Why 1?", "Why 2?", "Why 3?"]
+    healthy = [(Baseline(), question(IMAGE, text, 6)) for text in texts]
     ended = outcomes(
         model, [healthy[0], (Poison((0, 1), 1), long), (Poison((0, 1), 0), long), *healthy[1:]], batch_size=3
     )

@@ -28,7 +28,8 @@ def test_control_tokens_in_a_question_stay_text(family):
     model = toy(family)
     text = f"What is {model.processor.image_token} or </s> or ${{x}} or {{images}} or {{text}} or {{{{ y }}}}?"
     for style in (InputFormat(), InputFormat(template="{images} Q: {text} A:")):
-        prompt = model.prompt([view := model.view(picture(0), style)], text, style)
+        view = model.view(picture(0), style)
+        prompt = model.prompt([view], text, style)
         assert (prompt.ids == model.image_id).sum() == view.tokens
         assert model.processor.tokenizer.convert_tokens_to_ids("</s>") not in prompt.ids
         assert text in model.tokenizer.decode(prompt.ids.tolist())

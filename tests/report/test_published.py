@@ -28,7 +28,7 @@ def test_the_figures_are_the_papers(shared):
         settings = {"general": figure.settings["general"]} if "general" in figure.settings else figure.settings
         variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in settings.items())
         variant = "decoding=sample" if figure.decoding == "sample" else variant
-        dataset = figure.dataset + "-1000" * (figure.table.name == "carve_table4")
+        dataset = f"{figure.dataset}-1000" if figure.table.name == "carve_table4" else figure.dataset
         name = figure.measure.metric.replace("latency_seconds", "gpu_seconds_a6000")
         return figure.table.name, figure.model, figure.method, variant, dataset, name, figure.value
 

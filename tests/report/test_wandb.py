@@ -90,7 +90,9 @@ def records(path):
         if kind in (1, 4):  # a whole record, or the last part of one
             yield Record.FromString(pending)
             pending = b""
-        at += (-at % 32768) * (-at % 32768 < 7)
+        left_in_block = -at % 32768
+        if left_in_block < 7:  # too little for a header, so it is padding
+            at += left_in_block
 
 
 def offline_runs(output):

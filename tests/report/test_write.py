@@ -152,7 +152,8 @@ def figures(text):
 def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
     monkeypatch.setenv("LINES", "24")
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), encoding))
+    piped = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped, encoding))
     tables = make_tables(summarise(sweep(*three_benchmarks())), None, "")
     print_tables(tables)
     lines = [line for line in piped.getvalue().decode(encoding).splitlines() if re.search(r"\d\*? *$", line)]

@@ -15,7 +15,8 @@ from foveate.models.language import LanguageModel
 def test_every_method_runs_on_every_family(family, here, checkpoints, loads):
     methods = "baseline carve carve_released carve_paper pai pai_guided hgai iat adaiat adaiat_released adaiat_paper"
     methods = [*methods.split(), "vicrop_rel_att", "second_look", "random_crop"]
-    methods += ["vicrop_grad_att", "vicrop_pure_grad"] * (family == "llava")
+    if family == "llava":
+        methods += ["vicrop_grad_att", "vicrop_pure_grad"]
     stats = random_models.write_statistics(here / "stats.json", layers=32, level=1)
     model = [f"model={PRESETS[family]}", f"model.path={checkpoints(family)}"]
     sweep = [f"method={','.join(methods)}", f"method.stats={stats}", "protocol=standard,carve,adaiat"]
@@ -86,7 +87,8 @@ def test_bad_input_gets_one_line_before_the_model_loads(toy_run, loads, override
 
 
 def test_hydra_habits_and_ordinary_paths_work(toy_run):
-    Path("questions.jsonl").rename(name := "Müller's q (1).jsonl")
+    name = "Müller's q (1).jsonl"
+    Path("questions.jsonl").rename(name)
     assert foveate("run", *toy_run, f"dataset.path={name}", "+steer=pai", "+limit=1", "hydra.run.dir=there") == 0
     assert [sample["method"] for sample in Output("there").samples] == ["baseline+pai"]
 

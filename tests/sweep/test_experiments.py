@@ -26,7 +26,8 @@ def test_every_preset_builds():
 
 
 def as_published(config):
-    method, variant = config["method"], "decoding=sample" * (config["decoding"]["name"] == "sample")
+    method = config["method"]
+    variant = "decoding=sample" if config["decoding"]["name"] == "sample" else ""
     if method["name"] == "carve_released":
         window = "steps={} layers=[{},{}]".format(method["steps"], *method["layers"])
         variant = {"carve_table3": "", "carve_table4": f"general={method['general']}"}.get(config["name"], window)

@@ -23,7 +23,7 @@ TOLERANCE = {torch.float32: 2e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 QUANTISED_TOLERANCE = 0.25
 
 
-class Case(NamedTuple):
+class Trial(NamedTuple):
     name: str
     images: Sequence[Image.Image]
     text: str
@@ -40,22 +40,22 @@ class Reference(NamedTuple):
 def check_adapter(model: Model) -> list[str]:
     """Each way in which the adapter differs from transformers, in words. The list is empty if they agree."""
     wide, tall = _picture(0, (333, 200)), _picture(1, (150, 411))
-    cases = [
-        Case("a wide image", [wide], "What is in the picture?"),
-        Case("a second question on it", [wide], "Is there a dog?"),
-        Case("two images", [tall, wide], "Please describe the picture in detail."),
+    trials = [
+        Trial("a wide image", [wide], "What is in the picture?"),
+        Trial("a second question on it", [wide], "Is there a dog?"),
+        Trial("two images", [tall, wide], "Please describe the picture in detail."),
     ]
     differences, references = [], []
-    for case in cases:
-        inputs = _processor_inputs(model, case)
-        differences += [f"{case.name}: {found}" for found in _compare_inputs(model, case, inputs)]
+    for trial in trials:
+        inputs = _processor_inputs(model, trial)
+        differences += [f"{trial.name}: {found}" for found in _compare_inputs(model, trial, inputs)]
         references.append(_generate(model, inputs))
-    results = _run_together(model, cases, references)
+    results = _run_together(model, trials, references)
     tolerance = TOLERANCE[model.dtype]
     if getattr(model.network, "is_quantized", False):
         tolerance = max(tolerance, QUANTISED_TOLERANCE)
-    for case, reference, result in zip(cases, references, results, strict=True):
-        differences += [f"{case.name}: {found}" for found in _compare_answers(result, reference, tolerance)]
+    for trial, reference, result in zip(trials, references, results, strict=True):
+        differences += [f"{trial.name}: {found}" for found in _compare_answers(result, reference, tolerance)]
     return differences
 
 
@@ -64,8 +64,8 @@ def _picture(seed: int, size: tuple[int, int]) -> Image.Image:
     return Image.fromarray(colours).resize(size, Image.Resampling.BICUBIC)
 
 
-def _processor_inputs(model: Model, case: Case) -> Any:
-    content = [*({"type": "image", "image": image} for image in case.images), {"type": "text", "text": case.text}]
+def _processor_inputs(model: Model, trial: Trial) -> Any:
+    content = [*({"type": "image", "image": image} for image in trial.images), {"type": "text", "text": trial.text}]
     return model.processor.apply_chat_template(
         [{"role": "user", "content": content}],
         add_generation_prompt=True,
@@ -77,9 +77,9 @@ def _processor_inputs(model: Model, case: Case) -> Any:
     )
 
 
-def _compare_inputs(model: Model, case: Case, inputs: Any) -> list[str]:
-    views = [model.view(image, InputFormat()) for image in case.images]
-    ours, theirs = model.prompt(views, case.text, InputFormat()).ids.tolist(), inputs["input_ids"][0].tolist()
+def _compare_inputs(model: Model, trial: Trial, inputs: Any) -> list[str]:
+    views = [model.view(image, InputFormat()) for image in trial.images]
+    ours, theirs = model.prompt(views, trial.text, InputFormat()).ids.tolist(), inputs["input_ids"][0].tolist()
     differences = []
     if ours != theirs:
         lengths = f"{len(ours)} tokens against {len(theirs)}"
@@ -108,12 +108,12 @@ def _generate(model: Model, inputs: Any) -> Reference:
     return Reference(token_ids, tuple(tracked.tolist()), log_probs[:, tracked].numpy())
 
 
-def _run_together(model: Model, cases: Sequence[Case], references: Sequence[Reference]) -> list[Result]:
-    """In one batch, where the first two cases share a prefix."""
+def _run_together(model: Model, trials: Sequence[Trial], references: Sequence[Reference]) -> list[Result]:
+    """In one batch, where the first two trials share a prefix."""
     passes = []
-    for case, reference in zip(cases, references, strict=True):
-        passes.append(Pass(case.images, case.text, NEW_TOKENS, track=reference.tracked))
-    scene = Scene(lambda: cases[0].images[0], [(None, partial(_ask, passes))])
+    for trial, reference in zip(trials, references, strict=True):
+        passes.append(Pass(trial.images, trial.text, NEW_TOKENS, track=reference.tracked))
+    scene = Scene(lambda: trials[0].images[0], [(None, partial(_ask, passes))])
     (outcome,) = (outcome for batch in Engine(model).run([scene]) for outcome in batch)
     if outcome.error:
         raise outcome.error

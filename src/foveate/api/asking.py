@@ -46,23 +46,23 @@ class AskSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Request:
+class Query:
     image: Picture
     text: str
     cell: Cell
 
 
-def answer_all(model: Model, requests: Sequence[Request], settings: RunSettings) -> list[Reply]:
+def answer_all(model: Model, queries: Sequence[Query], settings: RunSettings) -> list[Reply]:
     """Answer in one batch, sharing the work on each image. The first failure is raised."""
     from foveate.sweep.generation import Scene, run_scenes  # imports torch
 
     by_image = defaultdict(list)
-    for request in requests:
-        image = request.image
-        by_image[id(image) if isinstance(image, Image) else Path(image)].append(request)
+    for query in queries:
+        image = query.image
+        by_image[id(image) if isinstance(image, Image) else Path(image)].append(query)
     scenes = []
     for group in by_image.values():
-        jobs = [(request, partial(_reply, request, model.shape.layers)) for request in group]
+        jobs = [(query, partial(_reply, query, model.shape.layers)) for query in group]
         scenes.append(Scene(partial(_open, group[0].image), jobs))
     replies = {}
     for outcomes in run_scenes(model, scenes, settings):
@@ -70,17 +70,17 @@ def answer_all(model: Model, requests: Sequence[Request], settings: RunSettings)
             if outcome.error:
                 raise outcome.error
             replies[outcome.tag] = outcome.value
-    return [replies[request] for request in requests]
+    return [replies[query] for query in queries]
 
 
-def _reply(request: Request, depth: int, image: Image) -> Plan[Reply]:
+def _reply(query: Query, depth: int, image: Image) -> Plan[Reply]:
     from foveate.sweep.generation import checked_answer, make_question
 
-    cell = request.cell
+    cell = query.cell
     task = AskSettings.parse(cell.spec.config).task
-    if not request.text.strip() and task != "caption":
+    if not query.text.strip() and task != "caption":
         raise InputError("the question is empty")
-    wording = cell.spec.protocol.word(task, request.text)
+    wording = cell.spec.protocol.word(task, query.text)
     question = make_question(cell, wording, image)
     has_no_map = type(cell.method) in (Baseline, Opera) or type(cell.method).__call__ is Steering.__call__
     plan = _with_attention(cell, question, depth) if has_no_map else cell.method(question)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from omegaconf import OmegaConf
 
-from foveate.api.asking import NOT_FOR_QUESTIONS, Picture, Request, answer_all
+from foveate.api.asking import NOT_FOR_QUESTIONS, Picture, Query, answer_all
 from foveate.api.presets import Presets
 from foveate.api.reply import Reply
 from foveate.config import Config
@@ -104,7 +104,7 @@ class Vlm:
         refuse_ineffective(overrides, (*NOT_FOR_QUESTIONS, *ASK_FOR_FILES), "on single questions")
         run = self._run([method], overrides, settings)
         cell = Planner(run.settings, self._checkpoint).plan_method(run.cells[0])
-        replies = answer_all(self.model, [Request(*pair, cell) for pair in pairs], run.settings)
+        replies = answer_all(self.model, [Query(*pair, cell) for pair in pairs], run.settings)
         return replies if _is_list(images) else replies[0]
 
     def caption(self, images: Any, method: str | Method = "baseline", *overrides: str, **settings: Any) -> Any:
