@@ -32,27 +32,49 @@ class Format(NamedTuple):
 
 
 FORMATS = (
-    Format("foveate", ("id", "token_ids"), "prediction", ids=("id",), question=("question",), image=("image",)),
-    Format("LLaVA", ("question_id", "prompt", "answer_id"), "text", ("question_id",), ("prompt",), ("image",)),
-    Format("VCD", ("question_id", "prompt", "model_id"), "text", ("question_id",), ("prompt",), ("image",)),
-    Format("PAI", ("query", "file_path"), "ans", question=("query",)),
-    Format("COCO results, as OPERA and PAI write them", ("image_id",), "caption", ("image_id",), image=("image_id",)),
+    Format(
+        "foveate", marks=("id", "token_ids"), reply="prediction", ids=("id",), question=("question",), image=("image",)
+    ),
+    Format(
+        "LLaVA",
+        marks=("question_id", "prompt", "answer_id"),
+        reply="text",
+        ids=("question_id",),
+        question=("prompt",),
+        image=("image",),
+    ),
+    Format(
+        "VCD",
+        marks=("question_id", "prompt", "model_id"),
+        reply="text",
+        ids=("question_id",),
+        question=("prompt",),
+        image=("image",),
+    ),
+    Format("PAI", marks=("query", "file_path"), reply="ans", question=("query",)),
+    Format(
+        "COCO results, as OPERA and PAI write them",
+        marks=("image_id",),
+        reply="caption",
+        ids=("image_id",),
+        image=("image_id",),
+    ),
     Format(
         "VLMEvalKit",
-        ("index", "question"),
-        "prediction",
+        marks=("index", "question"),
+        reply="prediction",
         ids=("index",),
         question=("question",),
         image=("image_path",),
         split=("category",),
     ),
-    Format("A-OKVQA", ("id",), "multiple_choice", ("id",), task="choice"),
-    Format("A-OKVQA", ("id",), "direct_answer", ("id",), task="open"),
-    Format("MME", ("mme_task",), "reply", question=("question",), image=("image",), split=("mme_task",)),
+    Format("A-OKVQA", marks=("id",), reply="multiple_choice", ids=("id",), task="choice"),
+    Format("A-OKVQA", marks=("id",), reply="direct_answer", ids=("id",), task="open"),
+    Format("MME", marks=("mme_task",), reply="reply", question=("question",), image=("image",), split=("mme_task",)),
     Format(
         "lmms-eval",
-        ("doc_id",),
-        "filtered_resps",
+        marks=("doc_id",),
+        reply="filtered_resps",
         ids=("doc.question_id", "doc.index", "doc.id", "pope_accuracy.question_id", "submission.question_id"),
         question=("doc.question", "doc.text", "doc.query", "input"),
         image=("doc.image_source", "doc.image_id"),
@@ -82,7 +104,9 @@ class Fields(NamedTuple):
     reply: str | None = None
 
 
-class Reading(NamedTuple):
+class IdChoice(NamedTuple):
+    """The file's predictions, if this field is their id."""
+
     id_field: str  # empty if the file has none
     predictions: list[Prediction]
 
@@ -92,7 +116,7 @@ class PredictionFile(NamedTuple):
     reply_field: str
     guessed: bool  # neither a known format nor the user named the reply's field
     other_fields: list[str]  # those that change from entry to entry, and whose meaning is unknown
-    readings: list[Reading]  # one for each field that could be the id
+    id_choices: list[IdChoice]
 
 
 def read_file(path: Path, task: Task, chosen: Fields | None = None) -> PredictionFile:
@@ -112,11 +136,13 @@ def read_file(path: Path, task: Task, chosen: Fields | None = None) -> Predictio
     id_fields = held(form.ids)[:1] if known else held(form.ids)
     if chosen.id is not None:
         id_fields = (_chosen(chosen.id, "id_field", entries),)
-    readings = [Reading(field, [_prediction(entry, form, field) for entry in entries]) for field in id_fields or [""]]
+    id_choices = []
+    for field in id_fields or [""]:
+        id_choices.append(IdChoice(field, [_prediction(entry, form, field) for entry in entries]))
     guessed = not known and not chosen.reply
     unexplained = [field for field in present if field not in ABOUT_THE_QUESTION and _differ(field, reply, entries)]
     other_fields = [field for field in unexplained if _varies(field, entries)]
-    return PredictionFile(form.name, reply, guessed, other_fields, readings)
+    return PredictionFile(form.name, reply, guessed, other_fields, id_choices)
 
 
 def _entries(path: Path, chosen: Fields) -> list[Entry]:

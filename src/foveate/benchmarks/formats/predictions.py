@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Prediction, Sample, refuse_repeats, some
-from foveate.benchmarks.formats.known_formats import Fields, PredictionFile, Reading, ambiguous_reply, read_file
+from foveate.benchmarks.formats.known_formats import Fields, IdChoice, PredictionFile, ambiguous_reply, read_file
 from foveate.benchmarks.scoring.replies import asking_line
 from foveate.benchmarks.scoring.vqa import tidy
 from foveate.errors import InputError
@@ -41,7 +41,7 @@ def read_predictions(
     path: Path, benchmark: Benchmark, samples: Sequence[Sample], chosen: Fields | None = None
 ) -> Replies:
     file = read_file(path, samples[0].task, chosen)
-    id_field, matched = _only_reading(file.readings, Matcher(benchmark, samples, path))
+    id_field, matched = _only_fitting_id(file.id_choices, Matcher(benchmark, samples, path))
     if file.guessed:
         _refuse_dataset_as_replies(file, matched.pairs, path)
     matched_by = f"`{id_field}`" if id_field else "their questions or images"
@@ -54,15 +54,15 @@ def read_predictions(
     return Replies(matched.replies, notes)
 
 
-def _only_reading(readings: list[Reading], matcher: "Matcher") -> tuple[str, Matched]:
+def _only_fitting_id(id_choices: list[IdChoice], matcher: "Matcher") -> tuple[str, Matched]:
     """The one way in which the file fits the samples."""
     fitting, errors = {}, []
-    for id_field, predictions in readings:
+    for id_field, predictions in id_choices:
         try:
             fitting[id_field] = matcher.match(predictions)
         except InputError as error:
             errors.append(error)
-    predictions = readings[0].predictions
+    predictions = id_choices[0].predictions
     if not fitting and matcher.all_captions and predictions[0].image:  # the ids may only count the lines
         return "", matcher.match([replace(prediction, id="") for prediction in predictions])
     if not fitting:
