@@ -1,6 +1,7 @@
 """The manual's worked examples, run as they stand, with toy checkpoints in place of the hub's."""
 
 import copy
+import json
 import re
 import shlex
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import random_models
 import torch
-from cli_runs import Output
+from cli_runs import Output, stored
 from cli_runs import foveate as run_command
 from harness import counting
 
@@ -17,18 +18,41 @@ import foveate
 from foveate.methods.pai import Pai
 from foveate.models import folders
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
 
 
 def blocks(page, language):
     return re.findall(rf"```(?:{language})\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
+def commands(page):
+    """The arguments of each `foveate` command on a page."""
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
+def write_pope(folder):
+    """Two images with a question each for every split, in the official layout."""
+    (folder / "pope").mkdir(parents=True)
+    (folder / "coco/val2014").mkdir(parents=True)
+    images = [f"COCO_val2014_{number:012}.jpg" for number in (1, 2)]
+    for seed, image in enumerate(images):
+        random_models.picture(seed).save(folder / "coco/val2014" / image)
+    for split, thing in [("random", "dog"), ("popular", "car"), ("adversarial", "cup")]:
+        text = f"Is there a {thing} in the image?"
+        questions = [
+            {"question_id": 1, "image": images[0], "text": text, "label": "yes"},
+            {"question_id": 2, "image": images[1], "text": text, "label": "no"},
+        ]
+        (folder / f"pope/coco_pope_{split}.json").write_text("\n".join(map(json.dumps, questions)))
+
+
 @pytest.fixture
 def project(here, checkpoints, monkeypatch):
     monkeypatch.setattr(folders, "_cached", lambda name: checkpoints("llava" if "llava" in name else "smolvlm"))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    for block in blocks("extending.md", "python|yaml"):
+    for block in blocks("extending.md", "python|yaml") + blocks("tutorial.md", "python|yaml"):
         name, _, text = block.removeprefix("# ").partition("\n")
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
@@ -37,7 +61,7 @@ def project(here, checkpoints, monkeypatch):
     for seed, name in enumerate(("photo.jpg", "other.jpg", "photos/one.jpg")):
         random_models.picture(seed).save(name)
     yield
-    for name in ("peek", "steering", "vector", "decoders", "brevity", "squashed", "helper"):
+    for name in ("peek", "steering", "vector", "decoders", "brevity", "squashed", "jigsaw"):
         sys.modules.pop(name, None)
 
 
@@ -55,9 +79,47 @@ def test_the_commands_of_the_extending_page(project):
     assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
 
 
+def test_the_tutorial(project):
+    write_pope(Path("data"))
+    trial, comparison, ablation, report, full_size = commands("tutorial.md")
+    small = ["data=data", "max_new_tokens=3"]
+
+    assert run_command(*trial, "max_new_tokens=8") == 0
+    captions = {(sample["method"], sample["id"]): sample["token_ids"] for sample in Output().samples}
+    assert any(tokens != captions["baseline", image] for (_, image), tokens in captions.items())
+
+    assert run_command(*comparison, *small) == 0
+    assert run_command(*ablation, *small) == 0
+    answers = stored()
+    assert run_command(*report) == 0
+    assert run_command(*full_size, *small) == 0
+    assert stored() == answers
+
+    table = Path("outputs/paper/table.tex").read_text()
+    assert all(part in table for part in ("PAI", "VCD", "pieces=4", "pieces=8", "POPE", "\\toprule"))
+    assert "Differences from VCD" in Path("outputs/paper/table.md").read_text()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    dead = []
+    for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md"), *ROOT.glob("results/**/*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                dead.append(f"{page.relative_to(ROOT)}: {link}")
+    assert dead == []
+
+
 def test_the_python_page(project):
     (example,) = blocks("python.md", "python")
-    exec(example, names := {})
+    names = {}
+    exec(example, names)
     reply = names["reply"]
     assert reply.attention.shape == reply.mask.shape == (90, 120)
     assert reply._repr_png_().startswith(b"\x89PNG")
