@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import Judgement, Prediction, Sample, Scorer, one_of, ratio, some
+from foveate.benchmarks.base import ImportedReply, Judgement, Sample, Scorer, one_of, ratio, some
 from foveate.benchmarks.formats.entries import Entry, read_entries, read_json, read_text
 from foveate.benchmarks.formats.predictions import plain_id
 from foveate.benchmarks.scoring import english
@@ -142,7 +142,7 @@ class Amber(QuestionSet):
             metrics["amber_score"] = (100 - metrics["chair_i"] + metrics["f1"]) / 2
         return metrics
 
-    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+    def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         other_part = {entry.text("id") for entry in self._queries if not self._is_asked(entry)}
         asked = [prediction for prediction in predictions if plain_id(prediction.id) not in other_part]
         return [replace(each, question="") if each.id == REWORDED_ID else each for each in asked]

@@ -54,7 +54,7 @@ class Judgement:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction:
+class ImportedReply:
     """A reply in another tool's file, with whatever the file says about its question."""
 
     reply: str | None
@@ -108,7 +108,7 @@ class Benchmark(ABC):
         """The name under which other tools know the sample's image. Empty if there is none."""
         return sample.image.name
 
-    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+    def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         """Translate other tools' ids into this benchmark's, and drop answers to parts that were not asked for."""
         return predictions
 

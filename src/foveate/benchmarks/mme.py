@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import Judgement, Prediction, Sample, Scorer, one_of, ratio, some
+from foveate.benchmarks.base import ImportedReply, Judgement, Sample, Scorer, one_of, ratio, some
 from foveate.benchmarks.formats.entries import Entry
 from foveate.benchmarks.formats.mme_files import read_lines, text_files
 from foveate.benchmarks.scoring.published_rules import mme_yes_no
@@ -143,7 +143,7 @@ class Mme(QuestionSet):
     def without_images(self) -> "Mme":
         return replace(self, hub=None) if self.on_hub and self.missing() else self
 
-    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+    def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         """Other tools give an image's two questions one id, such as `color/0001.jpg`, or number the questions."""
         aligned = []
         for prediction in predictions:

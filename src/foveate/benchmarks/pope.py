@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from foveate.benchmarks.base import Judgement, Prediction, Sample, Scorer, one_of, some
+from foveate.benchmarks.base import ImportedReply, Judgement, Sample, Scorer, one_of, some
 from foveate.benchmarks.formats.entries import JSON_SUFFIXES, Entry, read_entries
 from foveate.benchmarks.formats.predictions import plain_id
 from foveate.benchmarks.scoring.published_rules import repope_yes_no
@@ -127,7 +127,7 @@ class Pope(QuestionSet):
     def without_images(self) -> "Pope":
         return replace(self, hub=None) if self.source == "repope" else self
 
-    def align(self, predictions: list[Prediction]) -> list[Prediction]:
+    def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         """POPE numbers each split's questions from 1, so an id needs its split."""
         ids = [plain_id(prediction.id) for prediction in predictions]
         joined_by_llava = any(key.isdecimal() and len(key) == len(str(LLAVA_STEP)) for key in ids)
@@ -150,7 +150,7 @@ class Pope(QuestionSet):
     def _held_splits(self) -> set[str]:
         return {entry["split"] for entry in self.entries}
 
-    def _split_of(self, prediction: Prediction) -> str:
+    def _split_of(self, prediction: ImportedReply) -> str:
         if prediction.split in SPLITS:
             return prediction.split
         if len(self._held_splits) > 1:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foveate.benchmarks.base import Prediction, Task, some
+from foveate.benchmarks.base import ImportedReply, Task, some
 from foveate.benchmarks.formats.entries import (
     JSON_SUFFIXES,
     LIST_NAMES,
@@ -108,7 +108,7 @@ class IdChoice(NamedTuple):
     """The file's predictions, if this field is their id."""
 
     id_field: str  # empty if the file has none
-    predictions: list[Prediction]
+    predictions: list[ImportedReply]
 
 
 class PredictionFile(NamedTuple):
@@ -232,7 +232,7 @@ def _value(entry: Entry, field: str) -> Any:
     return entry.get(field)
 
 
-def _prediction(entry: Entry, form: Format, id_field: str) -> Prediction:
+def _prediction(entry: Entry, form: Format, id_field: str) -> ImportedReply:
     reply = _value(entry, form.reply) if "." in form.reply else entry[form.reply]
     while isinstance(reply, list) and len(reply) == 1:  # lmms-eval keeps a list, in case of several attempts
         reply = reply[0]
@@ -242,7 +242,7 @@ def _prediction(entry: Entry, form: Format, id_field: str) -> Prediction:
     if id_field and not key:
         raise entry.error(f"`{id_field}` is empty")
     split, question, image = (_text(entry, fields) for fields in (form.split, form.question, form.image))
-    return Prediction(reply, entry.where, key, split.lower(), question, image, _options(entry, question))
+    return ImportedReply(reply, entry.where, key, split.lower(), question, image, _options(entry, question))
 
 
 def _options(entry: Entry, question: str) -> tuple[str, ...]:

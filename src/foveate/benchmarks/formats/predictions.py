@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from foveate.benchmarks.base import Benchmark, Prediction, Sample, refuse_repeats, some
+from foveate.benchmarks.base import Benchmark, ImportedReply, Sample, refuse_repeats, some
 from foveate.benchmarks.formats.known_formats import Fields, IdChoice, PredictionFile, ambiguous_reply, read_file
 from foveate.benchmarks.scoring.replies import asking_line
 from foveate.benchmarks.scoring.vqa import tidy
@@ -20,7 +20,7 @@ STOP = "|"  # stands for any mark that ends a sentence
 CONTENT_HASH = re.compile(r"[0-9a-f]{24}")  # the name of an image that foveate unpacked from the hub
 LONGEST_IMAGE_NAME = 1000  # anything longer is the image itself
 
-Pair = tuple[Prediction, Sample]
+Pair = tuple[ImportedReply, Sample]
 
 
 class Replies(NamedTuple):
@@ -106,7 +106,7 @@ class Matcher:
         for sample in samples:
             self._by_split[sample.split.lower()].append(sample)
 
-    def match(self, predictions: list[Prediction]) -> Matched:
+    def match(self, predictions: list[ImportedReply]) -> Matched:
         pairs, unknown = [], []
         taken: set[str] = set()
         positions: dict[str, int] = defaultdict(int)
@@ -125,7 +125,7 @@ class Matcher:
         refuse_repeats((sample.id for _, sample in pairs), self.path)
         return Matched(pairs, self._left_out(unknown, pairs))
 
-    def _left_out(self, unknown: list[Prediction], pairs: list[Pair]) -> list[str]:
+    def _left_out(self, unknown: list[ImportedReply], pairs: list[Pair]) -> list[str]:
         """Unknown ids are an error, unless the file's other questions prove that it is about this dataset."""
         names = [prediction.id or prediction.image or prediction.question for prediction in unknown]
         if not unknown and not pairs:
@@ -143,7 +143,7 @@ class Matcher:
         similar = self._by_plain_id.get(plain_id(key).lower(), [])
         return similar[0] if len(similar) == 1 else None
 
-    def _on_image(self, prediction: Prediction, taken: set[str]) -> Sample | None:
+    def _on_image(self, prediction: ImportedReply, taken: set[str]) -> Sample | None:
         """Some tools give the image's name as the id, and leave it to the question to tell its samples apart."""
         candidates = self._by_image.get(image_key(prediction.id or prediction.image), [])
         if prediction.split and prediction.split in self._by_split:
@@ -162,13 +162,13 @@ class Matcher:
             raise InputError(f"{prediction.where}: its image has several questions, so it needs an id or the question")
         return candidates[0]
 
-    def _at(self, position: int, prediction: Prediction) -> Sample | None:
+    def _at(self, position: int, prediction: ImportedReply) -> Sample | None:
         if not prediction.question:
             raise InputError(f"{prediction.where}: no id, question or image tells what it answers; set id_field=")
         samples = self._by_split.get(prediction.split) or self._samples
         return samples[position] if position < len(samples) else None
 
-    def _check(self, prediction: Prediction, sample: Sample) -> None:
+    def _check(self, prediction: ImportedReply, sample: Sample) -> None:
         # Any prompt may ask for a caption.
         if prediction.question and sample.task != "caption" and not asks(prediction.question, sample.question):
             raise self._error(
