@@ -15,7 +15,7 @@ from foveate.engine.driver import Engine, Scene
 from foveate.engine.kv import page_bytes
 from foveate.engine.memory import Budget
 from foveate.engine.passes import Decoding
-from foveate.engine.searches import Found, Reading, Search
+from foveate.engine.searches import NodeReading, Search, SearchResult
 from foveate.errors import InputError
 from foveate.methods.base import Steering
 from foveate.methods.baseline import Baseline
@@ -152,16 +152,16 @@ class Revisiting(Search):
     width = 2
 
     def run(self, start):
-        (outlook,) = yield Reading([start.root], 2)
+        (outlook,) = yield NodeReading([start.root], 2)
         fork = start.root.child(outlook.tokens[0], 0).child(7, 0)
         nodes = [fork.child(token, 0).child(5, 0) for token in (8, 9)]
-        before = yield Reading(nodes, 4)
+        before = yield NodeReading(nodes, 4)
         last = nodes[0]
         for _ in range(70):  # into the next page
             last = last.child(5, 0)
-        yield Reading([last], 1)
-        after = yield Reading(nodes, 4)
-        return Found(last, 0.0, [before, after])
+        yield NodeReading([last], 1)
+        after = yield NodeReading(nodes, 4)
+        return SearchResult(last, 0.0, [before, after])
 
 
 @pytest.mark.parametrize("family", ["qwen", "qwen3.5"])

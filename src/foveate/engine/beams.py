@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from foveate.engine.searches import Found, Iteration, Node, Outlook, Reading, Search, Searching, Start
+from foveate.engine.searches import Iteration, NodeReading, Outlook, Search, Searching, SearchResult, Start, TokenNode
 from foveate.errors import check, is_number, is_whole
 
 MAX_BEAMS = 64
@@ -12,7 +12,7 @@ MAX_LENGTH_PENALTY = 10
 
 
 class Beam(NamedTuple):
-    node: Node
+    node: TokenNode
     score: float
     parent: int = 0  # the rank of the beam that it continues
 
@@ -40,7 +40,7 @@ class BeamSearch(Search):
         trace = []
         while not beams.done:
             step = beams.step
-            outlooks = yield Reading(beams.nodes, beams.candidates_needed)
+            outlooks = yield NodeReading(beams.nodes, beams.candidates_needed)
             beams.advance(beams.continuations(outlooks))
             trace.append(beams.iteration(step))
         return beams.best(trace)
@@ -63,7 +63,7 @@ class Beams:
         return self.live[0].node.length
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[TokenNode]:
         return [beam.node for beam in self.live]
 
     def continuations(self, outlooks: Sequence[Outlook]) -> list[Beam]:
@@ -90,8 +90,8 @@ class Beams:
         parents = [beam.parent for beam in self.live]
         return Iteration(step, parents, [node.token for node in self.nodes], [beam.score for beam in self.live])
 
-    def best(self, trace: list[Iteration]) -> Found:
-        return Found(self.finished[0].node, self.finished[0].score, trace)
+    def best(self, trace: list[Iteration]) -> SearchResult:
+        return SearchResult(self.finished[0].node, self.finished[0].score, trace)
 
     def _has_ended(self, beam: Beam) -> bool:
         return beam.node.token in self._start.eos_ids

@@ -11,7 +11,7 @@ from torch import Tensor
 from foveate.engine import sampling
 from foveate.engine.generations import Branch, Generation, Step
 from foveate.engine.kv import KvPool
-from foveate.engine.searches import Attention, Found, Node, Outlook, Start
+from foveate.engine.searches import Attention, Outlook, SearchResult, Start, TokenNode
 from foveate.errors import as_failure
 from foveate.models.language import to_device
 
@@ -26,7 +26,7 @@ class Tree:
         self._goes_back = generation.search.goes_back
         prompt = generation.contexts[0].prompt
         prompt_length = len(prompt.ids) - sum(len(places) - 1 for places in prompt.places)
-        self._searching = generation.search.run(Start(Node(), prompt_length, generation.max_new_tokens, eos_ids))
+        self._searching = generation.search.run(Start(TokenNode(), prompt_length, generation.max_new_tokens, eos_ids))
         self.reading = next(self._searching)
         self._nodes = list(self.reading.nodes)  # on the way to an earlier reading, its ancestors
         self._at_root: Branch | None = None  # for a model that cannot take back tokens
@@ -60,7 +60,7 @@ class Tree:
         if self._at_root:
             self._at_root.release(pool)
 
-    def _next_nodes(self, pool: KvPool) -> list[Node]:
+    def _next_nodes(self, pool: KvPool) -> list[TokenNode]:
         """The reading, or else its next ancestors: KV that was given back is made again by reading its tokens."""
         held = set(self._nodes)
         if all(node.parent in held for node in self.reading.nodes):
@@ -71,15 +71,14 @@ class Tree:
             length = self._go_back(paths, pool)
         return list(dict.fromkeys(path[length + 1] for path in paths))
 
-    def _go_back(self, paths: Sequence[list[Node]], pool: KvPool) -> int:
+    def _go_back(self, paths: Sequence[list[TokenNode]], pool: KvPool) -> int:
         """Keep one branch only, at a node that comes before the end of every path. Returns that node's length."""
         own_path = self._nodes[0].path()
         if self._at_root:
             length = 0
             branch = self._at_root.fork(pool)
         else:
-            shared = [len(set(nodes)) == 1 for nodes in zip(own_path, *(path[:-1] for path in paths), strict=False)]
-            length = shared.count(True) - 1
+            length = _last_shared_node([own_path, *(path[:-1] for path in paths)]).length
             branch = self._generation.branches[0].fork(pool)
             branch.cut_back(pool, length)
         for other in self._generation.branches:
@@ -88,9 +87,9 @@ class Tree:
         self._generation.branches = [branch]
         return length
 
-    def _branch_into(self, children: list[Node], pool: KvPool) -> None:
+    def _branch_into(self, children: list[TokenNode], pool: KvPool) -> None:
         """A node's last child takes over its branch, the others fork it, and a node without children gives it back."""
-        held: dict[Node | None, Branch] = dict(zip(self._nodes, self._generation.branches, strict=True))
+        held: dict[TokenNode | None, Branch] = dict(zip(self._nodes, self._generation.branches, strict=True))
         unserved = Counter(child.parent for child in children)
         branches = []
         for child in children:
@@ -103,7 +102,7 @@ class Tree:
         self._nodes = children
         self._generation.branches = branches
 
-    def _step_to(self, node: Node) -> Step:
+    def _step_to(self, node: TokenNode) -> Step:
         assert node.parent is not None and node.parent.seen is not None
         return replace(node.parent.seen, token=node.token, log_prob=node.log_prob)
 
@@ -118,10 +117,15 @@ class Tree:
             attention = Attention(on_image, row[context.length : context.length + self._nodes[0].length])
         return Outlook(outlook.tokens[:count], outlook.log_probs[:count], attention)
 
-    def _finish(self, found: Found) -> None:
+    def _finish(self, found: SearchResult) -> None:
         steps = [self._step_to(node) for node in found.node.path()[1:]]
         self._generation.found = found
         self._generation.finish(steps, self._eos_ids)
+
+
+def _last_shared_node(paths: Sequence[list[TokenNode]]) -> TokenNode:
+    shared = [nodes[0] for nodes in zip(*paths, strict=False) if len(set(nodes)) == 1]
+    return shared[-1]
 
 
 class Ranking:

@@ -14,7 +14,7 @@ import torch
 
 from foveate.engine.costs import Ledger, Use
 from foveate.engine.generations import Generation
-from foveate.engine.jobs import Job, OpenScene, Request, Scene, advance, open_jobs
+from foveate.engine.jobs import Job, OpenScene, Scene, Ticket, advance, open_jobs
 from foveate.engine.memory import Budget, is_out_of_memory
 from foveate.engine.passes import Call
 from foveate.engine.scheduler import Scheduler
@@ -98,13 +98,13 @@ class Engine:
         """Whether to open another scene. What one takes is known only once it is open, so few are opened at a time."""
         scheduler = self.scheduler
         backlog = sum(self._in_threads.values()) + len(scheduler.waiting) + len(scheduler.running)
-        if backlog >= 1.5 * scheduler.width or len(self._in_threads) >= self._max_tasks:
+        if backlog >= 1.5 * scheduler.max_rows or len(self._in_threads) >= self._max_tasks:
             return False
-        known = [scene.image.host_bytes for scene in self._scenes if scene.image]
-        if not known:
+        known_bytes = [scene.image.host_bytes for scene in self._scenes if scene.image]
+        if not known_bytes:
             return not self._scenes
         limit = OPEN_IMAGE_BYTES_ON_CPU if self._on_cpu else OPEN_IMAGE_BYTES
-        return fmean(known) * len(self._scenes) < limit
+        return fmean(known_bytes) * len(self._scenes) < limit
 
     def _work(self) -> None:
         """A GPU steps whenever it has rows. A CPU shares its cores with the threads, so they go first."""
@@ -133,16 +133,16 @@ class Engine:
                     self._submit(job)
 
     def _submit(self, job: Job) -> None:
-        for request in job.requests:
-            if isinstance(request.asked, Call):
-                request.value = self._call(job, request.asked)
+        for ticket in job.tickets:
+            if isinstance(ticket.asked, Call):
+                ticket.value = self._call(job, ticket.asked)
             else:
-                self._merge(job, request)
+                self._merge(job, ticket)
         self._resume_if_served(job)
 
-    def _merge(self, job: Job, request: Request) -> None:
+    def _merge(self, job: Job, ticket: Ticket) -> None:
         """Find the generation that will serve a pass: the same pass of another job, if there is one."""
-        wanted = request.wanted
+        wanted = ticket.wanted
         assert wanted is not None
         served = job.scene.generations.get(wanted.key)
         if served is None or not served.absorb(wanted):
@@ -152,7 +152,7 @@ class Engine:
                 self.scheduler.waiting.appendleft(served)
             else:
                 self.scheduler.waiting.append(served)
-        request.served = served
+        ticket.served = served
         if served in self._awaiting and job not in self._awaiting[served]:
             self._awaiting[served].append(job)
 
@@ -201,14 +201,13 @@ class Engine:
             self._ledger.note(self._cell_of(job.tag), use)
 
     def _resume_if_served(self, job: Job) -> None:
-        if not any(request.served in self._awaiting for request in job.requests):
+        if not any(ticket.served in self._awaiting for ticket in job.tickets):
             self._in_threads[self._executor.submit(advance, [job], self.model)] = 1
 
     def _close(self, job: Job) -> Outcome:
-        """An error's traceback leads back to what holds the error. Left there, that cycle would keep the scene."""
         cost = self._ledger.settle(self._cell_of(job.tag), job.uses)
         outcome = Outcome(job.tag, job.value, job.error, *cost)
-        job.error = None
+        job.error = None  # its traceback leads back to the job, and that cycle would keep the scene in memory
         job.scene.unfinished -= 1
         if not job.scene.unfinished:
             self._close_scene(job.scene)
@@ -220,7 +219,7 @@ class Engine:
         self.scheduler.prefill.forget(scene.views)
         for work in scene.work:
             if isinstance(work, Generation):
-                work.error = None
+                work.error = None  # as for a job
 
 
 def _keep_to_one_core() -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from foveate.engine.edits import Edit, edit_key
 from foveate.engine.kv import KvPool, KvSequence
 from foveate.engine.passes import Decoding
-from foveate.engine.searches import Found, Search
+from foveate.engine.searches import Search, SearchResult
 from foveate.models.inputs import Features, Prompt
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Generation:
     branches: list["Branch"] = field(default_factory=list)  # while it runs
     tree: "Tree | None" = None  # while its search runs
     steps: list[Step] = field(default_factory=list)  # once it has finished
-    found: Found | None = None  # once its search has finished
+    found: SearchResult | None = None  # once its search has finished
     finished: bool = False
     error: Exception | None = None
     random: torch.Generator | None = None
@@ -98,7 +98,9 @@ class Generation:
         """Equal for generations that choose the same tokens, as far as the shorter one goes."""
         inputs = tuple(context.key for context in self.contexts)
         seen = (self.watch.per_head, self.watch.head_maps, self.track)
-        search = self.search and (edit_key(self.search), self.max_new_tokens)  # the limit decides which beam wins
+        search = None
+        if self.search:
+            search = (edit_key(self.search), self.max_new_tokens)  # the limit decides which beam wins
         return inputs, self.decoding, self.seed, edit_key(self.edit), self.forced, seen, search
 
     @property

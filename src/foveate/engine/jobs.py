@@ -33,7 +33,7 @@ class OpenScene:
 
 
 @dataclass(eq=False)
-class Request:
+class Ticket:
     """One thing that a method has yielded, on its way to an answer."""
 
     asked: Pass | Call
@@ -47,7 +47,7 @@ class Job:
     tag: Any
     scene: OpenScene
     plan: Plan | None = None
-    requests: list[Request] = field(default_factory=list)
+    tickets: list[Ticket] = field(default_factory=list)
     rounds: int = 0  # how often it has yielded
     uses: set[Use] = field(default_factory=set)  # the work that it will pay for
     value: Any = None
@@ -71,7 +71,7 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
         try:
             assert job.scene.image is not None
             views = PassViews(job.scene.image)
-            job.requests = [_request(asked, model, views) for asked in _resume(job, model)]
+            job.tickets = [_ticket(asked, model, views) for asked in _resume(job, model)]
             job.rounds += 1
         except StopIteration as stop:
             job.value = stop.value
@@ -88,22 +88,22 @@ def _resume(job: Job, model: Model) -> Sequence[Pass | Call]:
         raise job.error
     if not job.rounds:
         return next(job.plan)
-    return job.plan.send([_answer(request, model) for request in job.requests])
+    return job.plan.send([_answer(ticket, model) for ticket in job.tickets])
 
 
-def _request(asked: Pass | Call, model: Model, views: PassViews) -> Request:
+def _ticket(asked: Pass | Call, model: Model, views: PassViews) -> Ticket:
     if isinstance(asked, Pass):
-        return Request(asked, generation_for(asked, model, views))
+        return Ticket(asked, generation_for(asked, model, views))
     if isinstance(asked, Call):
-        return Request(asked)
+        return Ticket(asked)
     raise InputError(f"a method must yield a list of Pass and Call objects, not of {type(asked).__name__}")
 
 
-def _answer(request: Request, model: Model) -> Any:
-    if isinstance(request.asked, Call):
-        return request.value
-    assert request.wanted is not None and request.served is not None
-    return result_of(request.asked, request.wanted, request.served, model)
+def _answer(ticket: Ticket, model: Model) -> Any:
+    if isinstance(ticket.asked, Call):
+        return ticket.value
+    assert ticket.wanted is not None and ticket.served is not None
+    return result_of(ticket.asked, ticket.wanted, ticket.served, model)
 
 
 def _lazily(start: Callable[[Image], Plan], image: Image) -> Plan:

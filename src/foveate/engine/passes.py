@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from foveate.engine.edits import Edit
-    from foveate.engine.searches import Found, Search
+    from foveate.engine.searches import Search, SearchResult
     from foveate.models.base import Model
     from foveate.records import Window
 
@@ -83,7 +83,7 @@ class Result:
     decode: Callable[[list[int]], str]
     head_maps: NDArray  # [step, watched layer, head, row, column]: `attention` before the mean over heads
     token_log_probs: NDArray  # [step]: of each token in `token_ids`, before any temperature
-    found: Found | None = None  # after a search: its best score, and a trace of its steps
+    found: SearchResult | None = None  # after a search: its best score, and a trace of its steps
 
 
 @dataclass(frozen=True)

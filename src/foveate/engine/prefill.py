@@ -65,7 +65,7 @@ class Prefill:
         for context in contexts:
             for placed in _placed(context.prompt, context.length - 1, context.length, features):
                 context.last_features = placed.features
-        if not self.features.budget_bytes:
+        if not self.features.budget_bytes:  # nothing is to be kept from one pass to the next
             self.prefixes.forget(features.keys())
 
     def forget(self, views: set[str]) -> None:
@@ -98,8 +98,9 @@ class Prefill:
                     views[view.key] = view
         features = {}
         for key in views:
-            if found := self.features.get(key):
-                features[key] = found
+            cached_features = self.features.get(key)
+            if cached_features:
+                features[key] = cached_features
         for batch in self._in_batches([view for view in views.values() if view.key not in features]):
             with self._ledger.timing({view.key: view.tokens for view in batch}):
                 device = self._model.device

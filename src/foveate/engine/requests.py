@@ -81,10 +81,10 @@ def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
     companions = request.edit.companions(request) if request.edit else ()
     prompts = [own, *(_companion_prompt(companion, request, model, views) for companion in companions)]
     for prompt in prompts:
-        if len(prompt.ids) + max_new_tokens > model.context:
+        if len(prompt.ids) + max_new_tokens > model.context_length:
             raise InputError(
                 f"a prompt of {len(prompt.ids)} tokens and an answer of up to {max_new_tokens} "
-                f"do not fit the model's context of {model.context}"
+                f"do not fit the model's context of {model.context_length}"
             )
 
     watched = sorted(set(request.watch).intersection(model.language.attention_layers))

@@ -39,7 +39,7 @@ class Scheduler:
         self._memory = memory
         self._ledger = ledger
         self._limits = CPU_LIMITS if model.device.type == "cpu" else GPU_LIMITS
-        self._max_rows = batch_size or self._limits.rows
+        self._batch_size = batch_size or self._limits.rows
         self._typical_lengths: dict[int, float] = {}  # of answers, by their token limit
         self.reset()
 
@@ -59,9 +59,9 @@ class Scheduler:
         self._pages_since_decode = 0
 
     @property
-    def width(self) -> int:
+    def max_rows(self) -> int:
         """The most rows that run together."""
-        return max(1, self._max_rows >> self._halvings)
+        return max(1, self._batch_size >> self._halvings)
 
     @torch.inference_mode()
     def step(self) -> list[Generation]:
@@ -83,11 +83,11 @@ class Scheduler:
 
     def shrink(self) -> bool:
         """After running out of memory, start again with half the limits. False if a single row was too much."""
-        if self.width == 1:
+        if self.max_rows == 1:
             self.reset()  # one oversized sample says nothing about the others
             return False
         self.reset(self._halvings + 1)
-        log.warning("out of memory: trying again with a batch of %d", self.width)
+        log.warning("out of memory: trying again with a batch of %d", self.max_rows)
         return True
 
     def _prefill_if_due(self) -> bool:
@@ -121,10 +121,11 @@ class Scheduler:
             more_tokens, more_pages = self._needs(generation, planned)
             if admitted and tokens + more_tokens > self._prefill_tokens:
                 return admitted, True
-            if self.running and rows + generation.rows > self.width:
+            if self.running and rows + generation.rows > self.max_rows:
                 break
             # A generation that is alone always runs: if the device cannot hold it, it fails with a clear error.
-            if not self._make_room(reserved + more_pages, spared=planned) and self.running:
+            fits = self._make_room(reserved + more_pages, spared=planned)
+            if self.running and not fits:
                 break
             self.running.append(self.waiting.popleft())
             admitted.append(generation)
@@ -139,7 +140,7 @@ class Scheduler:
         branches = generation.width
         for context in generation.contexts:
             prefix = context.prompt.prefix_length
-            prompt = context.length - 1
+            prompt = context.length - 1  # prefill leaves out the last token
             if context.prefix_key not in planned and context.prefix_key not in self.prefill.prefixes:
                 tokens += prefix
                 pages += pages_for(prefix) + self.pool.state_pages
@@ -166,8 +167,9 @@ class Scheduler:
         """Idle prefixes will probably be needed again, so they give way only if they crowd out the running rows."""
         prefixes = self.prefill.prefixes
         while self.pool.used + pages > self.pool.limit:
-            may_evict = not self.running or prefixes.idle_pages() > self.pool.limit // 2
-            if not (may_evict and prefixes.evict(spared)):
+            if self.running and prefixes.idle_pages() <= self.pool.limit // 2:
+                return False
+            if not prefixes.evict(spared):
                 return False
         return True
 

@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Node:
+class TokenNode:
     """A line of generated tokens, as its last token and the line before it. The root is the prompt alone."""
 
-    parent: Node | None = field(default=None, repr=False)
+    parent: TokenNode | None = field(default=None, repr=False)
     token: int = -1
     log_prob: float = 0.0  # of `token`, after `parent`
     length: int = 0
     seen: Step | None = None  # what the pass watches and tracks; the engine sets it when it reads the node
 
-    def child(self, token: int, log_prob: float) -> Node:
-        return Node(self, token, log_prob, self.length + 1)
+    def child(self, token: int, log_prob: float) -> TokenNode:
+        return TokenNode(self, token, log_prob, self.length + 1)
 
-    def path(self) -> list[Node]:
+    def path(self) -> list[TokenNode]:
         """From the root to this node, so that a node's index is its length."""
         nodes = [self]
         while nodes[-1].parent is not None:
@@ -37,19 +37,19 @@ class Node:
 
 
 class Start(NamedTuple):
-    root: Node
+    root: TokenNode
     prompt_length: int  # with each image as one token
     max_new_tokens: int
     eos_ids: frozenset[int]
 
 
 @dataclass(frozen=True)
-class Reading:
+class NodeReading:
     """Nodes of one length for the model to read. Children of the last reading cost one step, and others more."""
 
-    nodes: Sequence[Node]
+    nodes: Sequence[TokenNode]
     candidates: int  # how many next tokens to return for each
-    banned: Mapping[Node, Sequence[int]] = field(default_factory=dict)  # these get their node's lowest logit
+    banned: Mapping[TokenNode, Sequence[int]] = field(default_factory=dict)  # these get their node's lowest logit
 
 
 class Attention(NamedTuple):
@@ -79,13 +79,13 @@ class Iteration(NamedTuple):
     rollback_to: int | None = None  # the step that was chosen again instead of `step`
 
 
-class Found(NamedTuple):
-    node: Node
+class SearchResult(NamedTuple):
+    node: TokenNode
     score: float  # after the length penalty
     trace: list[Iteration]  # those that a rollback has undone included
 
 
-Searching = Generator[Reading, list[Outlook], Found]
+Searching = Generator[NodeReading, list[Outlook], SearchResult]
 
 
 class Search:

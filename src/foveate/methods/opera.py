@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from foveate.engine.beams import MAX_BEAMS, Beam, Beams, BeamSearch
 from foveate.engine.passes import Decoding, Plan
-from foveate.engine.searches import Iteration, Node, Outlook, Reading, Searching, Start
+from foveate.engine.searches import Iteration, NodeReading, Outlook, Searching, Start, TokenNode
 from foveate.errors import InputError, check, check_flags, is_number, is_whole
 from foveate.methods.base import Answer, Method, Question
 from foveate.models.input_format import InputFormat
@@ -88,7 +88,7 @@ class _Run:
     def __init__(self, settings: Opera, start: Start) -> None:
         self._settings = settings
         self._beams = Beams(settings, start)
-        self._lines: dict[Node, _Line] = {}  # of the latest reading
+        self._lines: dict[TokenNode, _Line] = {}  # of the latest reading
         self._saved: list[_Saved] = []  # by step
         self._bans: dict[int, list[Beam]] = defaultdict(list)  # by step: the choices that rollbacks have undone
         self._rollbacks: Counter[int] = Counter()  # by step
@@ -96,7 +96,7 @@ class _Run:
     def search(self) -> Searching:
         beams = self._beams
         trace: list[Iteration] = []
-        outlooks = yield Reading(beams.nodes, self._settings.candidates)
+        outlooks = yield NodeReading(beams.nodes, self._settings.candidates)
         self._lines = {beams.nodes[0]: _Line(outlooks[0], np.zeros(0, np.float32))}
         while not beams.done:
             step = beams.step
@@ -116,7 +116,7 @@ class _Run:
             trace.append(iteration._replace(votes=votes, penalties=penalties[0].tolist(), rollback_to=target))
         return beams.best(trace)
 
-    def _look_ahead(self, products: Sequence[NDArray]) -> Generator[Reading, list[Outlook], list[list[Beam]]]:
+    def _look_ahead(self, products: Sequence[NDArray]) -> Generator[NodeReading, list[Outlook], list[list[Beam]]]:
         """Read each live beam's candidates, and return them beam by beam."""
         beams = self._beams
         candidates = beams.continuations([self._lines[node].outlook for node in beams.nodes])
@@ -126,8 +126,10 @@ class _Run:
             by_parent[candidate.parent].append(candidate)
         return by_parent
 
-    def _read(self, beams: Sequence[Beam], of_parents: Sequence[NDArray]) -> Generator[Reading, list[Outlook], None]:
-        outlooks = yield Reading([beam.node for beam in beams], self._settings.candidates)
+    def _read(
+        self, beams: Sequence[Beam], of_parents: Sequence[NDArray]
+    ) -> Generator[NodeReading, list[Outlook], None]:
+        outlooks = yield NodeReading([beam.node for beam in beams], self._settings.candidates)
         self._lines = {}
         for beam, outlook in zip(beams, outlooks, strict=True):
             assert outlook.attention is not None
@@ -136,11 +138,11 @@ class _Run:
                 products[:-1] *= of_parents[beam.parent]
             self._lines[beam.node] = _Line(outlook, np.nan_to_num(products))
 
-    def _trust(self, node: Node) -> NDArray[np.float16]:
+    def _trust(self, node: TokenNode) -> NDArray[np.float16]:
         """In each token of a line. The rounding is part of the method: it makes a vote for token 0 mean "none"."""
         return _as_half(PRODUCT_UNIT * self._lines[node].products)
 
-    def _most_trusted(self, node: Node) -> int:
+    def _most_trusted(self, node: TokenNode) -> int:
         return int(self._trust(node).argmax())
 
     def _penalties(self, siblings: Sequence[Beam]) -> NDArray[np.float64]:
@@ -179,7 +181,7 @@ class _Run:
                 return target
         return None
 
-    def _roll_back(self, step: int) -> Generator[Reading, list[Outlook], None]:
+    def _roll_back(self, step: int) -> Generator[NodeReading, list[Outlook], None]:
         """Choose again at an earlier step, as plain beam search would, but nothing that was chosen there before."""
         beams = self._beams
         del self._saved[step + 1 :]
@@ -193,7 +195,7 @@ class _Run:
         banned = {}
         for rank, node in enumerate(beams.nodes):
             banned[node] = [beam.node.token for beam in self._bans[step] if beam.parent == rank]
-        outlooks = yield Reading(beams.nodes, beams.candidates_needed, banned)
+        outlooks = yield NodeReading(beams.nodes, beams.candidates_needed, banned)
         beams.advance(beams.continuations(outlooks))
         if not beams.done:
             yield from self._read(beams.live, saved.products)

@@ -36,7 +36,7 @@ class ZoomEye(Method):
     def __call__(self, question: Question) -> Plan[Answer]:
         image = question.image
         cues = list(self.cues) if self.cues is not None else (yield from ask_for_cues(question))
-        search = Search(question, self.size, self.threshold)
+        search = ZoomSearch(question, self.size, self.threshold)
         nodes: list[Node] = []
         for cue in cues:
             if cue.startswith("all "):
@@ -76,7 +76,7 @@ class ZoomEye(Method):
             object.__setattr__(self, "cues", tuple(self.cues))
 
 
-class Search:
+class ZoomSearch:
     """The searches for one question's cues."""
 
     def __init__(self, question: Question, size: int, threshold: float) -> None:

@@ -42,7 +42,8 @@ class Model:
         check_layout(network)
         if has_deepstack(config) and type(self).features is Model.features:
             raise InputError(f"{type(self).__name__} must override `features`: the model has extra per-layer inputs")
-        self.network, self.processor = network, processor
+        self.network = network
+        self.processor = processor
         self.language = LanguageModel(network)
         self.tokenizer = PromptTokenizer(processor.tokenizer)
         self.image_id: int = processor.tokenizer.convert_tokens_to_ids(processor.image_token)
@@ -53,7 +54,7 @@ class Model:
         text = network.get_decoder().config
         layers, heads = text.num_hidden_layers, text.num_attention_heads
         self.shape = Shape(network.config.model_type, layers, heads, recurrent=recurrent_layers(config))
-        self.context: int = text.max_position_embeddings
+        self.context_length: int = text.max_position_embeddings
         self.tiles = self.can_tile  # whether an image is cut into tiles; `model.tiles` sets it
 
     @property
@@ -116,11 +117,10 @@ class Model:
         image = image if image.mode == "RGB" else to_rgb(image)  # a method may hand over any kind
         fitted, place = self._fit(image, None if style.fit == self.own_fit else style.fit)
         pixels, grid, window = self.preprocess(fitted, style)
-        left, right = (place[0] + x * (place[2] - place[0]) / fitted.width for x in window[0::2])
-        top, bottom = (place[1] + y * (place[3] - place[1]) / fitted.height for y in window[1::2])
+        window = _on_original(window, fitted.size, place)
         pixels = pixels.contiguous()
         key = f"{grid}{hashlib.sha256(pixels.numpy().data).hexdigest()}"
-        return View(key, pixels, grid, (left, top, right, bottom), fitted.size, self.tiling(fitted.size, grid))
+        return View(key, pixels, grid, window, fitted.size, self.tiling(fitted.size, grid))
 
     def _fit(self, image: Image.Image, fit: str | None) -> tuple[Image.Image, Window]:
         """The image cropped or padded to a square about its centre, and where that square lies on the image."""
@@ -185,6 +185,15 @@ class Model:
     def running(self) -> AbstractContextManager[None]:
         """Put the network under the engine's control, and leave it as it was found."""
         return self.language.running()
+
+
+def _on_original(window: Window, fitted_size: tuple[int, int], place: Window) -> Window:
+    """A window on the fitted image, in the pixels of the original, on which the fitted image lies at `place`."""
+    left, top, right, bottom = place
+    width, height = fitted_size
+    x0, x1 = (left + x * (right - left) / width for x in (window[0], window[2]))
+    y0, y1 = (top + y * (bottom - top) / height for y in (window[1], window[3]))
+    return x0, y0, x1, y1
 
 
 def _turn(role: str, text: str, images: int = 0) -> dict[str, Any]:

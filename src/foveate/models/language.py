@@ -118,8 +118,8 @@ class LanguageModel:
         """Set the network up for inference, and leave it as it was found. It can be called as usual meanwhile."""
         self.layers = [_describe(layer) for layer in self.decoder.layers]  # its owner may have moved it
         training = [module for module in self.network.modules() if module.training]
-        compiled = set(self.decoder.layers.modules()) if self._compile else set()  # the compiler takes them as they are
-        modules = [module for module in self.network.modules() if module not in compiled]
+        left_to_compiler = set(self.decoder.layers.modules()) if self._compile else set()
+        modules = [module for module in self.network.modules() if module not in left_to_compiler]
         norms = [module for module in modules if type(module).__name__ in PLAIN_RMS_NORMS]
         outer_graphs = self._graphs
         if cuda_graphs.has_graphs(self.decoder.get_input_embeddings().weight) and cuda_graphs.can_record(self.decoder):

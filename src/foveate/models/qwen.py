@@ -50,8 +50,8 @@ class Qwen(Model):
 
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         is_image = ids == self.image_id
-        runs = np.count_nonzero(np.diff(is_image, prepend=False) & is_image)
-        if runs < len(views):
+        starts_image = is_image & np.diff(is_image, prepend=False)
+        if starts_image.sum() < len(views):
             raise InputError("Qwen cannot tell apart images that protocol.template puts side by side: set it to null")
         row = torch.from_numpy(ids)[None]
         token_types = torch.from_numpy(is_image)[None].int()
