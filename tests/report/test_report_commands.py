@@ -1,8 +1,10 @@
 """`reference=` and `foveate report`, through the command line."""
 
+import gc
 import shutil
 from pathlib import Path
 
+import orjson
 import pytest
 from cli_runs import Output, foveate, stored, write_questions
 from report_sweeps import read_csv
@@ -86,4 +88,34 @@ def test_solo_seconds_do_not_depend_on_which_cells_share_a_record(toy_run):
     (solo,), (shared,) = (figures("outputs/alone", name).values() for name in ("solo_seconds", "gpu_seconds"))
     assert list(figures("outputs/twice", "solo_seconds").values()) == [solo, solo]
     assert list(figures("outputs/twice", "gpu_seconds").values()) == pytest.approx([shared / 2] * 2)
-    assert "CPU time (s)" in Path("outputs/twice/table.md").read_text()
+    assert "Wall time on CPU (s)" in Path("outputs/twice/table.md").read_text()
+
+
+def test_a_record_is_parsed_twice_however_many_datasets_share_its_file(toy_run, monkeypatch):
+    for name in "abc":
+        write_questions(2, [f"Why {name}?"], f"{name}.jsonl")
+    sweep = "run", "-m", *toy_run, "dataset.path=a.jsonl,b.jsonl,c.jsonl"
+    assert foveate(*sweep) == 0
+    answers, thresholds = Output().answers, gc.get_threshold()
+    parsed, loads = [], orjson.loads
+    monkeypatch.setattr(orjson, "loads", lambda text: parsed.append(text) or loads(text))
+    for command in (sweep, ["report"]):
+        parsed.clear()
+        assert foveate(*command) == 0
+        assert [parsed.count(line + b"\n") for line in stored()] == [2] * 6  # for the index, and for its cell
+        assert (Output().answers, gc.get_threshold()) == (answers, thresholds)
+
+
+def test_the_remark_on_reused_answers_outlives_the_run(toy_run):
+    assert foveate("run", *toy_run) == 0
+    (description,) = Path("store").glob("v2/*/cell.json")
+    earlier = orjson.loads(description.read_bytes())
+    earlier["identity"]["versions"]["torch"] = "1.0"
+    earlier["key"] = "0" * 32
+    description.write_bytes(orjson.dumps(earlier))
+    description.parent.rename(description.parent.with_name(earlier["key"]))
+    assert foveate("run", *toy_run, "reuse=any") == 0
+    assert foveate("report") == foveate("report", "outputs/run", "output=joint") == 0
+    for folder in ("outputs/run", "joint"):
+        for name in ("table.tex", "table.md", "report.html"):
+            assert "6 of these answers come from other code or versions (torch" in Path(folder, name).read_text()

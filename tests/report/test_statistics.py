@@ -178,3 +178,15 @@ def test_a_reference_must_name_one_row():
         summarise(sweep(*cells, reference="pai"))
     weak, strong = summarise(sweep(*cells, reference="pai alpha=0.5")).cells
     assert weak.reference is strong
+    with pytest.raises(InputError, match=r"among the methods: pai alpha=0\.2, pai alpha=0\.5"):
+        summarise(sweep(*cells, reference="pai alpha=0.9"))
+    weak, _, plain = summarise(sweep(*cells, cell("pai", first(4, 9)), reference="pai")).cells
+    assert weak.reference is plain
+
+
+def test_no_other_file_stands_in_for_a_reference_that_its_block_lacks():
+    files = [cell(name, first(4, 9), model=model) for model, names in (("x", "ab"), ("y", "bc")) for name in names]
+    for file in files:
+        del file.config["method"]
+    a, *others = summarise(sweep(*files, reference="a")).cells
+    assert [each.reference for each in others] == [a, None, None]

@@ -99,7 +99,7 @@ def test_shared_time_stands_in_only_under_its_own_name():
     assert time_columns(old) == {"GPU time, shared (s)": ["2.00"]}
 
 
-@pytest.mark.parametrize(("device", "title"), [("cpu", "CPU time (s)"), (None, "Time (s)")])
+@pytest.mark.parametrize(("device", "title"), [("cpu", "Wall time on CPU (s)"), (None, "Time (s)")])
 def test_stored_cpu_seconds_are_never_called_gpu_time(device, title):
     scored = replace(cell("baseline", first(4, 8)), device=device)
     assert scored.config["device"] == "cuda"

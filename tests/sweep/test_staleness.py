@@ -168,7 +168,7 @@ def test_answers_from_the_cpu_are_not_a_gpus(toy_run, gpu, capsys):
     assert "again: the device is now cuda, not cpu" in capsys.readouterr().out
     assert foveate(*on_gpu, "reuse=any") == 0
     page = Path("outputs/run/report.html").read_text()
-    assert "CPU time" in page
+    assert "Wall time on CPU" in page
     assert "GPU time" not in page
     assert json.loads(stored()[0])["hardware"] in page
 

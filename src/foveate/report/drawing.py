@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from foveate.report.markup import printable
 from foveate.report.metrics import metric
@@ -47,9 +48,10 @@ def draw(plot: Plot) -> Drawing:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         figure = make_figure(plot)
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)  # or `savefig` would lay it out and draw it once more for each file
         svg, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        figure.set_layout_engine(None)  # laying out is slow, and has been done
         figure.savefig(pdf, format="pdf", metadata={"Title": printable(plot.title), "CreationDate": None})
     return Drawing(svg.getvalue(), pdf.getvalue())
 

@@ -103,7 +103,7 @@ def find_references(cells: Sequence[Described], places: Sequence[Place], referen
     for number, place in enumerate(places):
         groups[place.benchmark, place.block].setdefault(place.contender, []).append(number)
     if reference is not None and not any(_is_named(place.contender, reference) for place in places):
-        methods = ", ".join(dict.fromkeys(place.contender.method for place in places))
+        methods = ", ".join(dict.fromkeys(str(place.contender) for place in places))
         raise InputError(f"reference={reference} is not among the methods: {methods}")
 
     references: list[list[int]] = [[] for _ in cells]
@@ -232,21 +232,28 @@ def _is_named(contender: Contender, reference: str) -> bool:
     return method.lower() == contender.method.lower() and set(settings) <= set(contender.settings)
 
 
-def _pairs(contenders: list[Contender], reference: str | None, all_pairs: bool) -> list[tuple[Contender, Contender]]:
-    """Each contender with the reference. Scored files are also compared with each other, and always have one."""
+def _reference_among(contenders: list[Contender], reference: str | None, scored_files: bool) -> Contender | None:
     if reference is None:
-        named = [each for each in contenders if each.method.lower() in DEFAULT_REFERENCES]
-    else:
-        named = [each for each in contenders if _is_named(each, reference)]
-        if len(named) > 1:
-            choices = " or ".join(f"reference=\"'{each}'\"" for each in named[:3])
-            raise InputError(f"reference={reference} was run with several settings: choose one, as in {choices}")
-    if not named and not all_pairs:
+        usual = [each for each in contenders if each.method.lower() in DEFAULT_REFERENCES]
+        if usual:
+            return usual[0]
+        return contenders[0] if scored_files else None
+    exact = [each for each in contenders if str(each) == reference]
+    named = exact or [each for each in contenders if _is_named(each, reference)]
+    if len(named) > 1:
+        choices = " or ".join(f"reference=\"'{each}'\"" for each in named[:3])
+        raise InputError(f"reference={reference} was run with several settings: choose one, as in {choices}")
+    return named[0] if named else None
+
+
+def _pairs(contenders: list[Contender], reference: str | None, scored_files: bool) -> list[tuple[Contender, Contender]]:
+    """Each contender with the reference. Scored files are also compared with each other."""
+    first = _reference_among(contenders, reference, scored_files)
+    if first is None:
         return []
-    first = (named or contenders)[0]
     others = [each for each in contenders if each != first]
     pairs = [(each, first) for each in others]
-    if all_pairs:
+    if scored_files:
         pairs += [(later, earlier) for earlier, later in combinations(others, 2)]
     return pairs
 

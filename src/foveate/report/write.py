@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from foveate import outputs
 from foveate.report import data, latex, markup
 from foveate.report.cases import Case, all_cases, file_stem, save_pictures, showcase
+from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
 from foveate.report.page import PagePlot, render_page
 from foveate.report.paper import Paper
@@ -29,6 +30,7 @@ class Extract(NamedTuple):
     showcases: dict[Summary, list[Case]]
 
 
+@collecting_rarely()
 def write_report(sweep: Sweep, output: Path) -> Findings:
     """Write the tables, the samples and the page into `output`, print the main table, and log to wandb if asked."""
     paper = Paper.from_config(sweep.paper)

@@ -34,11 +34,6 @@ class Item(NamedTuple):
     v1_key: str  # differs from `key` only where a seed is drawn on
 
 
-class Found(NamedTuple):
-    record: Record
-    cell_key: str  # where in the store
-
-
 @dataclass(eq=False)
 class Cell:
     spec: CellSpec
@@ -85,25 +80,29 @@ class Cell:
     def latency_key(self) -> str:
         return digest(["latency", self.timed_on, *(item.key for item in self.items[: self.spec.latency])])
 
+    def sample_keys(self, store: Store, key: str) -> list[str]:
+        """Each item's key in this stored cell."""
+        if key and store.is_v1(key):
+            return [item.v1_key for item in self.items]
+        return [item.key for item in self.items]
+
     def locate(self, store: Store, keys: Sequence[str] | None = None) -> list[str | None]:
         """For each item, the first stored cell that has its record: among this cell's keys, unless others are given."""
         places: list[str | None] = [None] * len(self.items)
         for key in reversed(self.keys if keys is None else keys):
-            held, is_v1 = store.keys(key), store.is_v1(key)
-            for index, item in enumerate(self.items):
-                if (item.v1_key if is_v1 else item.key) in held:
+            held = store.keys(key)
+            for index, sample_key in enumerate(self.sample_keys(store, key)):
+                if sample_key in held:
                     places[index] = key
         return places
 
-    def find(self, store: Store) -> list[Found | None]:
+    def find(self, store: Store) -> list[Record | None]:
         """Each item's record."""
-        found: list[Found | None] = [None] * len(self.items)
+        found: list[Record | None] = [None] * len(self.items)
         for key in reversed(self.keys):
-            records, is_v1 = store.read(key), store.is_v1(key)
-            for index, item in enumerate(self.items):
-                record = records.get(item.v1_key if is_v1 else item.key)
-                if record:
-                    found[index] = Found(record, key)
+            sample_keys = self.sample_keys(store, key)
+            records = store.read(key, set(sample_keys))
+            found = [records.get(sample_key, earlier) for sample_key, earlier in zip(sample_keys, found, strict=True)]
         return found
 
     def find_latency(self, store: Store) -> Record | None:
@@ -113,7 +112,7 @@ class Cell:
                 timed = self.items[: self.spec.latency]
                 wanted = digest(["latency", self.spec.config["device"], *(item.v1_key for item in timed)])
             if wanted in store.keys(key):
-                return store.read(key)[wanted]
+                return store.read(key, {wanted})[wanted]
         return None
 
     @contextmanager

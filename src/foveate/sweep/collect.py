@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from foveate.images import ImageFile, ImageSource
 from foveate.records import Record
 from foveate.report.inputs import LazyCell, Scored, ScoredCell
 from foveate.sweep.building import build
-from foveate.sweep.cell import Cell, Failures, Found
+from foveate.sweep.cell import Cell, Failures
 from foveate.sweep.identity import digest
 from foveate.sweep.plan import image_digest
 from foveate.sweep.settings import ScoringSpec
@@ -43,21 +44,15 @@ def collect(cells: Sequence[Cell], store: Store, failures: Failures) -> list[Laz
     ]
 
 
-def _record_keys(cell: Cell, store: Store) -> list[str]:
-    if cell.key and store.is_v1(cell.key):
-        return [item.v1_key for item in cell.items]
-    return [item.key for item in cell.items]
-
-
 def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Failures) -> ScoredCell:
     """`sharers` are all cells with this one's key, whose samples may be served by the same records."""
-    found, keys = cell.find(store), _record_keys(cell, store)
+    keys = cell.sample_keys(store, cell.key)
     own_uses = Counter(keys)
-    all_uses = Counter(key for sharer in sharers for key in _record_keys(sharer, store))
+    all_uses = Counter(chain.from_iterable(sharer.sample_keys(store, cell.key) for sharer in sharers))
     answered, image_digests, failed = [], [], list(cell.unreadable)
-    for item, key, stored in zip(cell.items, keys, found, strict=True):
-        if stored:
-            answered.append((item.sample, _paid_once(stored.record, own_uses[key], all_uses[key])))
+    for item, key, record in zip(cell.items, keys, cell.find(store), strict=True):
+        if record:
+            answered.append((item.sample, _paid_once(record, own_uses[key], all_uses[key])))
             image_digests.append(item.image_digest)
         elif f"{cell.key}/{key}" in failures:
             failed.append((item.sample, failures[f"{cell.key}/{key}"]))
@@ -78,7 +73,7 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
         failed,
         cell.error or failures.get(repr(cell.label)) or untimed,
         timing.seconds if timing else None,
-        *origin(found, store),
+        *origin(cell, store),
     )
 
 
@@ -92,15 +87,21 @@ def _paid_once(record: Record, own_uses: int, all_uses: int) -> Record:
     )
 
 
-def origin(found: Iterable[Found | None], store: Store) -> Origin:
-    records = [stored for stored in found if stored]
-    described = map(store.describe, dict.fromkeys(stored.cell_key for stored in records))
-    identities = [stored.identity for stored in described if stored]
+def origin(cell: Cell, store: Store) -> Origin:
+    """Takes only the store's index, so no record is read."""
+    places = cell.locate(store)
+    used = _distinct(places)
+    hardware = []
+    for key in used:
+        index = store.index(key)
+        located = zip(cell.sample_keys(store, key), places, strict=True)
+        hardware += [index[sample_key] for sample_key, place in located if place == key]
+    identities = [stored.identity for stored in map(store.describe, used) if stored]
     names = dict.fromkeys(name for identity in identities for name in identity.versions)
     devices = {identity.device for identity in identities}
     return Origin(
         versions={name: _distinct(each.versions.get(name) for each in identities) for name in names},
-        hardware=_distinct(stored.record.hardware for stored in records),
+        hardware=_distinct(hardware),
         device=devices.pop() if len(devices) == 1 else None,
     )
 

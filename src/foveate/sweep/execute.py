@@ -225,7 +225,7 @@ def _origin(cells: Sequence[Cell], store: Store) -> dict[str, str]:
     """The versions and hardware that made the answers, which need not be those of this process."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
-        made_with = origin(cell.find(store), store)
+        made_with = origin(cell, store)
         for name, found in (made_with.versions | {"hardware": made_with.hardware}).items():
             values[name] |= dict.fromkeys(found)
     return {name: " and ".join(found) for name, found in values.items() if found}

@@ -88,7 +88,7 @@ def _projection(run: Run, cells: Sequence[Cell], unfinished: Sequence[Cell], sto
     unfinished_models = {cell.label.model for cell in unfinished}
     for cell in cells:
         if cell.label.model in unfinished_models:
-            seconds[cell] = [found.record.seconds or 0 for found in cell.find(store) if found]
+            seconds[cell] = [record.seconds or 0 for record in cell.find(store) if record]
             by_model[cell.label.model] += seconds[cell]
     remaining, projected = 0.0, 0
     counts = set()  # of workers

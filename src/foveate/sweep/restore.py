@@ -8,6 +8,7 @@ from pathlib import Path
 
 from foveate.config import Config, flatten
 from foveate.errors import InputError
+from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
 from foveate.sweep.cell import Cell
 from foveate.sweep.collect import collect, collect_files
@@ -52,6 +53,7 @@ def where_it_ran(saved: SavedRun) -> Iterator[None]:
         yield
 
 
+@collecting_rarely()
 def replan(saved: SavedRun, folder: Path) -> tuple[list[Cell], Store]:
     """The run's cells under the keys that they had, which takes no model and none of the methods' files."""
     run = Run.of(saved.configs)

@@ -6,11 +6,12 @@ dies leaves at most a torn last line, which readers pass over.
 
 import json
 import os
+import re
 import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, KeysView
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
@@ -28,6 +29,10 @@ from foveate.sweep.upgrade import identity_from_v1
 
 FORMAT = "v2"
 RECORD_FIELDS = frozenset(field.name for field in fields(Record))
+LEADING_KEY = re.compile(rb'\{"key":"(\w+)"')  # how `encode` starts a line
+READ_BYTES = 1 << 20  # at a time
+
+Index = dict[str, str | None]  # the sample keys that have a record, each with the hardware that made it
 
 
 class StoreError(InputError):
@@ -50,7 +55,7 @@ class Store:
         self.folder = folder.expanduser()
         self._writer = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self._reads: dict[str, set[Read]] = defaultdict(set)  # those that this writer has noted
-        self._keys: dict[str, tuple[dict[str, int], set[str]]] = {}  # with the sizes of the files that held them
+        self._indexes: dict[str, tuple[dict[str, int], Index]] = {}  # with the sizes of the files that were read
         self._synced: set[Path] = set()
         self._syncer = ThreadPoolExecutor(1)  # the device does not wait for the disk
         self._syncing: Future[None] | None = None
@@ -74,21 +79,32 @@ class Store:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def read(self, cell: str) -> dict[str, Record]:
-        """The records by sample key. Where two runs both made one, the earlier writer's stands."""
+    def read(self, cell: str, wanted: Container[str] | None = None) -> dict[str, Record]:
+        """The records by sample key. Where two runs both made one, the earlier writer's stands.
+
+        A stored cell holds the answers to all datasets, so it saves much time to name the `wanted` keys.
+        """
         records: dict[str, Record] = {}
-        for line in self._record_lines(cell):
+        for line in self._record_lines(cell, wanted):
             if line["key"] not in records:
                 records[line["key"]] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
         return records
 
-    def keys(self, cell: str) -> set[str]:
-        """The sample keys that have a record. The files are read again only if they have grown."""
+    def keys(self, cell: str) -> KeysView[str]:
+        """The sample keys that have a record."""
+        return self.index(cell).keys()
+
+    def index(self, cell: str) -> Index:
+        """The files are read again only if they have grown."""
         sizes = {path.name: path.stat().st_size for path in self._folder(cell).glob("*.jsonl")}
-        if cell not in self._keys or self._keys[cell][0] != sizes:
-            # Interned, since all cells on one dataset hold the same keys.
-            self._keys[cell] = sizes, {sys.intern(line["key"]) for line in self._record_lines(cell)}
-        return self._keys[cell][1]
+        if cell not in self._indexes or self._indexes[cell][0] != sizes:
+            index: Index = {}
+            for line in self._record_lines(cell):
+                # Interned, since all cells on one dataset hold the same keys, and most records the same hardware.
+                hardware = line.get("hardware")
+                index.setdefault(sys.intern(line["key"]), sys.intern(hardware) if isinstance(hardware, str) else None)
+            self._indexes[cell] = sizes, index
+        return self._indexes[cell][1]
 
     def files_read(self, cell: str) -> set[Read]:
         """The data files that the user's code read while it made this cell's records."""
@@ -133,15 +149,17 @@ class Store:
     def _folder(self, cell: str) -> Path:
         return self.folder / ("v1" if self.is_v1(cell) else FORMAT) / cell
 
-    def _record_lines(self, cell: str) -> Iterator[dict[str, Any]]:
-        for line in self._lines(cell, "*.jsonl"):
+    def _record_lines(self, cell: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
+        for line in self._lines(cell, "*.jsonl", wanted):
             if isinstance(line.get("key"), str) and isinstance(line.get("prediction"), str):
                 yield line
 
-    def _lines(self, cell: str, pattern: str) -> Iterator[dict[str, Any]]:
+    def _lines(self, cell: str, pattern: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
         for path in sorted(self._folder(cell).glob(pattern)):
-            with path.open("rb") as file:
+            with path.open("rb", buffering=READ_BYTES) as file:
                 for line in file:
+                    if wanted is not None and _is_unwanted(line, wanted):
+                        continue
                     try:
                         value = orjson.loads(line)
                     except orjson.JSONDecodeError:
@@ -182,6 +200,12 @@ def encode(key: str, record: Record) -> bytes:
     values = {field.name: getattr(record, field.name) for field in fields(record)}
     line = {"key": key} | {name: value for name, value in values.items() if value is not None}
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _is_unwanted(line: bytes, wanted: Container[str]) -> bool:
+    """Told from the line's start, since parsing it takes far longer."""
+    start = LEADING_KEY.match(line)
+    return start is not None and start[1].decode() not in wanted
 
 
 def _flush(path: Path, flags: int) -> None:

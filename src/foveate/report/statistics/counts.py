@@ -75,10 +75,11 @@ class ImageSums:
 def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
     """The sums of several cells over one list of all their images, so that they can be resampled alike."""
     numbers: dict[object, int] = {}
-    numbered = [[numbers.setdefault(image, len(numbers)) for image in cell.images] for cell in cells]
+    numbered = [np.array([numbers.setdefault(image, len(numbers)) for image in cell.images]) for cell in cells]
     summed = []
     for cell, images in zip(cells, numbered, strict=True):
-        columns = [np.bincount(images, column, len(numbers)) for column in np.nan_to_num(cell.values).T]
+        values = np.nan_to_num(cell.values)
+        columns = [np.bincount(images, values[:, column], len(numbers)) for column in range(len(cell.names))]
         summed.append(ImageSums(cell.metrics, cell.names, np.stack(columns, axis=1)))
     return summed
 

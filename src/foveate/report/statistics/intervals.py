@@ -124,7 +124,7 @@ def interval(values: NDArray, images: int, samples: int) -> Estimate:
 
 @lru_cache(maxsize=16)
 def _image_draws(images: int) -> NDArray[np.uint8]:
-    """[1 + RESAMPLES, images]: how often each image is drawn. TableRow 0 has each image once."""
+    """[1 + RESAMPLES, images]: how often each image is drawn. Row 0 has each image once."""
     rng = np.random.default_rng(0)
     draws = np.ones((1 + RESAMPLES, images), dtype=np.uint8)
     for row in draws[1:]:

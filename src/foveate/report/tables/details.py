@@ -140,7 +140,7 @@ def time_title(summaries: Iterable[Summary]) -> str:
     devices = {summary.device for summary in summaries if summary.costs}
     if devices == {"cuda"}:
         return "GPU time"
-    return "CPU time" if devices == {"cpu"} else "Time"
+    return "Wall time on CPU" if devices == {"cpu"} else "Time"
 
 
 def _cost_titles(cells: Sequence[Summary]) -> dict[str, str]:
