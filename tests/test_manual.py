@@ -99,6 +99,11 @@ def test_the_tutorial(project):
     assert all(part in table for part in ("PAI", "VCD", "pieces=4", "pieces=8", "POPE", "\\toprule"))
     assert "Differences from VCD" in Path("outputs/paper/table.md").read_text()
 
+    source = Path("idea/jigsaw.py")
+    source.write_text(source.read_text().replace("Random(0)", "Random(1)"))
+    assert run_command(*comparison, *small) == 0
+    assert len(stored()) == len(answers) + 6  # only the edited method answers the six questions again
+
 
 def test_the_readmes_table_is_the_one_in_results():
     paragraphs = (ROOT / "README.md").read_text().split("\n\n")
