@@ -60,7 +60,7 @@ class Custom(Questions):
         if self.path is None:
             raise InputError("dataset=custom needs dataset.path=, a CSV or JSONL file or a folder of images")
         path = as_path(self.path)
-        entries = _folder_entries(path) if path.is_dir() else read_entries(path, IMAGES)
+        entries = self.entries(path)
         ids = _ids(entries, ("id",) if self.verbatim else question_files.IDS)
         images = _images(entries, ids, self._image_folder(path))
         if self._asks_for_captions(entries, path):
@@ -71,6 +71,9 @@ class Custom(Questions):
         if samples and not labelled and (samples[0].task != "caption" or self._vocabulary):
             log.warning("%s has no `answer` values, so nothing will be scored", path)
         return arrange(samples, path)
+
+    def entries(self, path: Path) -> list[Entry]:
+        return _folder_entries(path) if path.is_dir() else read_entries(path, IMAGES)
 
     def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
         if sample.task != "caption":

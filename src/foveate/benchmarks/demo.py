@@ -9,8 +9,10 @@ FOLDER = Path(__file__).parents[1] / "demo_data"
 
 
 class Demo(Custom):
+    scenes = FOLDER
+
     def __init__(self, part: str = "signs") -> None:
         one_of("part", part, ("signs", "captions"))
         super().__init__(
-            path=FOLDER / f"{part}.jsonl", vocabulary=FOLDER / "objects.txt" if part == "captions" else None
+            path=self.scenes / f"{part}.jsonl", vocabulary=FOLDER / "objects.txt" if part == "captions" else None
         )

@@ -96,6 +96,9 @@ class Cell:
                     places[index] = key
         return places
 
+    def count_stored(self, store: Store) -> int:
+        return sum(1 for place in self.locate(store) if place)
+
     def find(self, store: Store) -> list[Record | None]:
         """Each item's record."""
         found: list[Record | None] = [None] * len(self.items)

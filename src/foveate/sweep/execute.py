@@ -32,7 +32,7 @@ from foveate.sweep.processes import (
     work_in_processes,
     work_on_all_gpus,
 )
-from foveate.sweep.reuse import name_cells, reuse_remark, why_regenerated
+from foveate.sweep.reuse import name_cells, reuse_remark, why_regenerated, with_released_samples
 from foveate.sweep.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
 from foveate.sweep.settings import Run, RunSettings, ScoringSpec, run_settings
 from foveate.sweep.store import Store
@@ -60,6 +60,7 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
     planner = Planner(run.settings, loaded.checkpoint if loaded else None)
     if save:
         check_output(output)
+    run = with_released_samples(run, planner)
     if cluster.under_torchrun() and not loaded:
         _check_rank(run, planner)
         failures = cluster.work_as_rank(run, planner)

@@ -14,7 +14,7 @@ from foveate.sweep.cell import Cell, missing_work
 from foveate.sweep.plan import Planner
 from foveate.sweep.preflight import check_device, describe_downloads, preflight
 from foveate.sweep.processes import local_workers
-from foveate.sweep.reuse import why_regenerated
+from foveate.sweep.reuse import why_regenerated, with_released_samples
 from foveate.sweep.saved import check_output
 from foveate.sweep.settings import Run
 from foveate.sweep.store import Store
@@ -25,6 +25,7 @@ FEWEST_TIMED = 3  # stored samples from which a cell's time is projected
 def preview(run: Run) -> bool:
     """Print the plan. Returns whether everything in it could run."""
     settings, planner = run.settings, Planner(run.settings)
+    run = with_released_samples(run, planner)
     cells = planner.plan(run.cells, download=False)
     work = missing_work(cells, planner.store)
     unfinished = [*work.cells, *(cell for cell in cells if cell.downloads and not cell.error)]
@@ -37,7 +38,7 @@ def preview(run: Run) -> bool:
 
     table = Table(*Label._fields, "stored", "state", box=None, pad_edge=False)
     for cell in cells:
-        stored = sum(1 for place in cell.locate(planner.store) if place)
+        stored = cell.count_stored(planner.store)
         state = "too large" if cell in checked.too_large else _state(cell, stored)
         table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", state)))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)

@@ -14,7 +14,7 @@ from foveate.sweep.cell import Cell
 from foveate.sweep.collect import collect, collect_files
 from foveate.sweep.execute import make_sweep
 from foveate.sweep.plan import Planner
-from foveate.sweep.saved import SavedCell, SavedRun, read_run
+from foveate.sweep.saved import SavedRun, read_run
 from foveate.sweep.settings import Run, ScoringSpec
 from foveate.sweep.store import Store
 
@@ -66,6 +66,7 @@ def replan(saved: SavedRun, folder: Path) -> tuple[list[Cell], Store]:
         planner.plan_samples(cell)
         cells.append(cell)
     _refuse_if_answers_are_lost(saved, cells, planner, folder)
+    _refuse_if_samples_were_added(saved, cells, planner.store, folder)
     return cells, planner.store
 
 
@@ -86,7 +87,7 @@ def _values(configs: Sequence[Config], key: str) -> set[str]:
 
 def _refuse_if_answers_are_lost(saved: SavedRun, cells: Sequence[Cell], planner: Planner, folder: Path) -> None:
     """A report never replaces tables by emptier ones."""
-    now = [SavedCell.of(cell, planner.store).answers or 0 for cell in cells]
+    now = [cell.count_stored(planner.store) for cell in cells]
     if saved.format == 1:
         lost = _reported_answers(folder) - sum(now)
     else:
@@ -98,6 +99,17 @@ def _refuse_if_answers_are_lost(saved: SavedRun, cells: Sequence[Cell], planner:
     elsewhere = f"they are not in {planner.store.folder.resolve()}, or their questions or images have changed"
     cause = next(iter(new_errors + unreadable), f"{elsewhere}; if the store has moved, set store=")
     raise InputError(f"{lost:,} answers of this run cannot be found ({cause}), so {folder} is left as it is")
+
+
+def _refuse_if_samples_were_added(saved: SavedRun, cells: Sequence[Cell], store: Store, folder: Path) -> None:
+    """A cell with unanswered samples has no scores, so its finished table would be lost."""
+    for cell, state in zip(cells, saved.cells, strict=True):
+        was_complete = bool(state.answers) and state.answers == state.samples
+        if was_complete and cell.count_stored(store) < len(cell.samples):
+            raise InputError(
+                f"dataset {cell.label.dataset} has gained samples since this run, so {folder} is left as it is: "
+                "use `foveate run`, which reuses the store"
+            )
 
 
 def _reported_answers(folder: Path) -> int:

@@ -1,13 +1,36 @@
 """Tells the user why stored results are not used, or what was accepted with `reuse=any`."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from foveate.sweep.cell import Cell, Work
 from foveate.sweep.plan import Planner
+from foveate.sweep.settings import CellSpec, Run
 from foveate.sweep.store import Store, StoredCell
+from foveate.sweep.upgrade import as_released
 
 MOST_REASONS = 4
+
+log = logging.getLogger(__name__)
+
+
+def with_released_samples(run: Run, planner: Planner) -> Run:
+    """With `reuse=any`, read a dataset as release 0.1.0 did if the store holds more answers for that reading.
+
+    All cells on one dataset get the same reading, so that they stay comparable.
+    """
+    if run.settings.reuse != "any" or not any(planner.store.is_v1(stored.key) for stored in planner.stored_cells):
+        return run
+    specs = list(run.cells)
+    for dataset in {repr(spec.dataset): spec.dataset for spec in specs}.values():
+        present = {index: spec for index, spec in enumerate(specs) if spec.dataset == dataset}
+        released = {index: spec.changed(dataset=as_released(spec.config["dataset"])) for index, spec in present.items()}
+        if _count_stored(list(released.values()), planner) > _count_stored(list(present.values()), planner):
+            log.warning("reading dataset %s as foveate 0.1.0 did, since the stored answers are for that", dataset.name)
+            specs = [released.get(index, spec) for index, spec in enumerate(specs)]
+    return replace(run, cells=specs)
 
 
 def why_regenerated(work: Work, planner: Planner) -> list[str]:
@@ -41,16 +64,20 @@ def name_cells(cells: Sequence[Cell]) -> str:
     return str(cells[0].label) if len(cells) == 1 else f"{len(cells)} cells"
 
 
+def _count_stored(specs: Sequence[CellSpec], planner: Planner) -> int:
+    return sum(cell.count_stored(planner.store) for cell in planner.plan(specs, download=False))
+
+
 def _earlier_results(cell: Cell, planner: Planner) -> StoredCell | None:
     """The latest stored cell that was asked for in the same way, and holds answers that this one lacks."""
     request = cell.request
     for stored in planner.stored_cells:
-        if stored.key not in cell.keys and (
-            stored.request == request or cell.provenance.asks_the_same(stored.identity)
-        ):
-            pairs = zip(cell.locate(planner.store, [stored.key]), cell.locate(planner.store), strict=True)
-            if any(theirs and not ours for theirs, ours in pairs):
-                return stored
+        is_alike = stored.request == request or cell.provenance.asks_the_same(stored.identity)
+        if stored.key in cell.keys or not is_alike:
+            continue
+        pairs = zip(cell.locate(planner.store, [stored.key]), cell.locate(planner.store), strict=True)
+        if any(theirs and not ours for theirs, ours in pairs):
+            return stored
     return None
 
 

@@ -38,11 +38,18 @@ class SavedCell(BaseModel):
     seeded: bool
     timed_on: str = ""
     answers: int | None = None  # how many the store held
+    samples: int | None = None  # how many were asked for
 
     @classmethod
     def of(cls, cell: Cell, store: Store) -> Self:
-        answers = sum(1 for place in cell.locate(store) if place)
-        return cls(keys=cell.keys, error=cell.error, seeded=cell.seeded, timed_on=cell.timed_on, answers=answers)
+        return cls(
+            keys=cell.keys,
+            error=cell.error,
+            seeded=cell.seeded,
+            timed_on=cell.timed_on,
+            answers=cell.count_stored(store),
+            samples=len(cell.samples),
+        )
 
 
 class SavedRun(BaseModel):

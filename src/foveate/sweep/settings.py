@@ -199,7 +199,8 @@ class CellSpec(ScoringSpec):
 
     def changed(self, **settings: object) -> "CellSpec":
         """The same cell with other top-level settings, given as in a config."""
-        return CellSpec.of(self.config | settings)
+        method_object = None if "method" in settings else self.method_object
+        return CellSpec.of(self.config | settings, method_object=method_object)
 
     def with_method(self, method: Config, variant: str = "", **settings: object) -> "CellSpec":
         spec = self.changed(method=method, **settings)

@@ -13,6 +13,10 @@ from foveate.config import Config
 from foveate.sweep.identity import Identity
 
 RENAMED = {"foveate.analysis.splits.Part": "foveate.analysis.tuning.splits.Part"}  # classes, as saved runs name them
+RELEASED_DATASETS = {
+    "foveate.benchmarks.custom.Custom": "foveate.benchmarks.released.ReleasedCustom",
+    "foveate.benchmarks.demo.Demo": "foveate.benchmarks.released.ReleasedDemo",
+}
 REPORT_SECONDS = 600  # a report's files were written within this time of its page
 
 
@@ -47,7 +51,7 @@ def run_from_v1(saved: Config) -> Config:
     for config in configs:
         if config.get("model"):
             config["model"].setdefault("tiles", False)
-        _ask_verbatim(config["dataset"])
+        config["dataset"] = as_released(config["dataset"])
         config["paper"] = _paper_settings(str(config["name"]))
     cells = [
         {"keys": [key] if key else [], "error": error, "seeded": config.get("seeded", False)}
@@ -68,13 +72,13 @@ def adopt_v1_output(folder: Path) -> None:
             outputs.adopt(path)
 
 
-def _ask_verbatim(dataset: Config) -> None:
-    """Release 0.1.0 asked a user's questions exactly as written, and its answers are stored under that wording."""
-    if dataset.get("_target_") == "foveate.benchmarks.custom.Custom":
-        dataset["verbatim"] = True
-    for inner in dataset.values():  # a part of a dataset holds the whole one's config
-        if isinstance(inner, dict):
-            _ask_verbatim(inner)
+def as_released(dataset: Config) -> Config:
+    """A dataset's config, changed to give the samples that release 0.1.0 asked about."""
+    # A part of a dataset holds the whole one's config.
+    nested = {key: as_released(value) for key, value in dataset.items() if isinstance(value, dict)}
+    if dataset.get("_target_") in RELEASED_DATASETS:
+        return dataset | {"_target_": RELEASED_DATASETS[dataset["_target_"]]}
+    return dataset | nested
 
 
 @cache
