@@ -77,3 +77,6 @@ def test_report_leaves_good_tables_alone_once_the_store_or_photos_have_moved(toy
     shutil.move("store", "moved")
     assert foveate("report", "store=moved") == 0
     assert Output().table == table
+    write_questions(images=4)
+    assert "has gained samples" in foveate("report", "store=moved")
+    assert Output().table == table

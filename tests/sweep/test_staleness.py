@@ -12,6 +12,8 @@ import pytest
 from cli_runs import Output, foveate, start, stored
 
 import foveate as api
+from foveate.methods.base import Question
+from foveate.sweep import sources
 
 SAYS = """
 {imports}
@@ -23,6 +25,14 @@ class Mine(foveate.Method):
     def __call__(self, question):
         yield from ()
         return foveate.Answer({answer}, [1])
+"""
+C_READER = """
+import ctypes
+
+def read(folder, name):
+    library, word = ctypes.CDLL(None), ctypes.create_string_buffer(4)
+    library.read(library.open((folder + name).encode(), 0), word, 3)
+    return word.value.decode()
 """
 # Each case has the method's parts, its settings, and a file whose WORD the method ends up saying.
 CASES = {
@@ -41,6 +51,15 @@ CASES = {
     ),
     "file that the code names": ({"answer": "Path('w.txt').read_text()"}, "", "w.txt"),
     "file read on import": ({"imports": "WORD = Path('w.txt').read_text()", "answer": "WORD"}, "", "w.txt"),
+    "file that only C opens": ({"imports": C_READER, "answer": "read('', 'w.txt')"}, "", "w.txt"),
+    "folder that only C opens": ({"imports": C_READER, "answer": "read('words/', 'w')"}, "", "words/w"),
+    "hidden file": ({"answer": "Path('.cache/w.txt').read_text()"}, "", ".cache/w.txt"),
+    "module with a computed name": ({"answer": "__import__('hel' + 'per').WORD"}, "", "helper.py"),
+    "module that is run by its path": (
+        {"imports": "import runpy", "answer": "runpy.run_path('hel' + 'per.py')['WORD']"},
+        "",
+        "helper.py",
+    ),
     "setting called source": (
         {"imports": "import near", "fields": "source: str", "answer": "near.WORD"},
         "source: x",
@@ -73,7 +92,25 @@ def test_an_edit_is_never_served_stale(case, toy_run, user_method, caplog):
     put_word(file, "new")
     assert answer(*toy_run, *method) == "new"
     (reason,) = (line for line in caplog.messages if " again: " in line)
-    assert any(name in reason for name in ("helper", "pack", "method.file", "w.txt", "near"))
+    assert any(name in reason for name in ("helper", "pack", "method.file", "w.txt", "words", "near"))
+
+
+def test_an_environment_variable_and_a_file_that_appears_count(toy_run, user_method, monkeypatch):
+    method = user_method("says", says("import os", answer="os.getenv('WORD', '') + str(Path('flag.txt').exists())"))
+    assert answer(*toy_run, *method) == "False"
+    monkeypatch.setenv("WORD", "new")
+    assert answer(*toy_run, *method, "reuse=any") == "newFalse"
+    Path("flag.txt").touch()
+    assert answer(*toy_run, *method) == "newTrue"
+
+
+def test_a_module_that_patches_foveate_cannot_spoil_the_baseline(toy_run, user_method, monkeypatch, caplog):
+    monkeypatch.setattr(Question, "ask", Question.ask)  # so that it is put back
+    patch = "ask = foveate.Question.ask\nfoveate.Question.ask = lambda *arguments, **more: ask(*arguments, **more)"
+    folder = user_method("says", says(patch, answer="'mine'"))[:2]
+    assert foveate("run", "-m", *toy_run, *folder, "method=baseline,says", "limit=1") == 1
+    assert "says replaces foveate.methods.base.Question.ask for every cell" in caplog.text
+    assert [json.loads(line)["prediction"] for line in stored()] == ["mine"]
 
 
 def test_a_factory_is_part_of_the_key(toy_run, user_method):
@@ -183,7 +220,7 @@ def test_reuse_any_does_not_accept_other_data(toy_run, user_method):
 @pytest.fixture
 def vlm(toy_run, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    yield api.load("llava-1.5-7b", *toy_run[1:], "limit=1")
+    yield api.load("llava-1.5-7b", *toy_run[1:], "limit=1", "max_new_tokens=1")
     sys.modules.pop("says", None)
 
 
@@ -198,7 +235,7 @@ def test_a_live_session_never_stores_old_code_under_the_new_files_key(vlm, toy_r
 
 
 def test_a_module_that_the_user_imported_is_watched_too(vlm, user_method, monkeypatch):
-    monkeypatch.setattr("foveate.sweep.sources._process_start", lambda: time.time())  # as if Python had just started
+    monkeypatch.setattr("foveate.sweep.sources._process_start", time.time)  # as if Python had just started
     user_method("says", says(imports="WORD = Path('w.txt').read_text()\nMARK = '!'", answer="WORD + MARK"))
     sys.path.append(str(Path("mine").resolve()))
     put_word("w.txt", "old")
@@ -213,6 +250,33 @@ def test_a_module_that_the_user_imported_is_watched_too(vlm, user_method, monkey
     assert sorted(json.loads(line)["prediction"] for line in stored()) == ["new!", "old!", "old?"]
 
 
+def test_a_sessions_edits_to_variables_and_functions_count(vlm, user_method):
+    header = "WORDS = {'first': 'a'}\nMARKS = list('b')\ndef end(): return 'c'"
+    user_method("says", says(header, answer="WORDS['first'] + MARKS[0] + end()"))
+    sys.path.append(str(Path("mine").resolve()))
+    module = sources.import_module("says")
+    edits = ["pass", "WORDS['first'] = 'A'", "MARKS[0] = 'B'", "pass", "end = lambda: 'C'", "end = lambda: 'D'"]
+    for edit in edits:
+        exec(edit, vars(module))
+        vlm.evaluate("custom", [module.Mine()], store="store")
+    assert sorted(json.loads(line)["prediction"] for line in stored()) == ["ABC", "ABD", "ABc", "Abc", "abc"]
+
+
+def test_a_sessions_patches_to_foveate_and_transformers_count(vlm, monkeypatch):
+    layer = type(vlm.model.network.model.multi_modal_projector)
+    vlm.evaluate("custom", store="store")
+    with monkeypatch.context() as patch:
+        patch.setattr("foveate.images.MAX_PIXELS", 10**6)
+        vlm.evaluate("custom", store="store")
+    for holder, name in ((Question, "ask"), (layer, "extra_repr")):
+        with monkeypatch.context() as patch:
+            original = getattr(holder, name)
+            patch.setattr(holder, name, lambda *arguments, call=original, **more: call(*arguments, **more))
+            vlm.evaluate("custom", store="store")
+    vlm.evaluate("custom", store="store")
+    assert len(stored()) == 4
+
+
 def test_arrays_in_a_method_object_count_in_full(vlm, user_method):
     user_method("says", says(fields="values: object", answer="str(self.values[1000])"))
     sys.path.append(str(Path("mine").resolve()))
@@ -223,10 +287,10 @@ def test_arrays_in_a_method_object_count_in_full(vlm, user_method):
     assert sorted(json.loads(line)["prediction"] for line in stored()) == ["1.0", "2.0"]
 
 
-def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run, loads):
+def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run):
     vlm.evaluate("custom", store="store")
-    answer(*toy_run)
-    assert (len(stored()), len(loads)) == (1, 0)  # Python and the command line share results
+    answer(*toy_run, "max_new_tokens=1")
+    assert len(stored()) == 1  # Python and the command line share results
 
     head = vlm.model.network.lm_head
     hook = head.register_forward_hook(lambda module, inputs, output: -output)

@@ -8,10 +8,17 @@ from pathlib import Path
 import psutil
 import pytest
 from cli_runs import Output, foveate, stored
+from hydra.utils import instantiate
+
+from foveate.sweep.identity import digest
+from foveate.sweep.plan import image_digest
+from foveate.sweep.upgrade import as_released
 
 # Written by release 0.1.0 with RELEASE_COMMAND, on a toy LLaVA. `model` is a stand-in that cannot be loaded.
 RELEASE = Path(__file__).with_name("release_0_1")
 RELEASE_COMMAND = json.loads((RELEASE / "outputs/run/run.json").read_text())["command"]
+RELEASE_ARGUMENTS = [word.strip("'") for word in RELEASE_COMMAND.split()[1:]]
+RELEASED_SCENES = "d222197f0bc32e41fe14e8b38229c6a9"  # a hash of its demo's six images
 
 
 def test_lines_that_are_no_records_are_passed_over(toy_run):
@@ -80,16 +87,38 @@ def test_report_gives_the_releases_tables(release):
 
 
 def test_reuse_any_accepts_the_releases_store(release, capsys):
-    arguments = [word.strip("'") for word in RELEASE_COMMAND.split()[1:]]
-    assert foveate(*arguments, "--dry-run") == 0
+    assert foveate(*RELEASE_ARGUMENTS, "--dry-run") == 0
     assert "generating 6 cells again: foveate 0.1.0 did not record" in capsys.readouterr().out
-    assert foveate(*arguments, "reuse=any") == 0
+    assert foveate(*RELEASE_ARGUMENTS, "reuse=any") == 0
     assert same_as_the_release()
     assert "24 of these answers come from other code or versions" in Path("outputs/run/table.md").read_text()
     assert not Path("store/v2").exists()
     assert len(list(Path("outputs/run/earlier").glob("*/table.csv"))) == 1
     assert foveate("report") == 0
     assert same_as_the_release()
+
+
+def test_columns_that_the_release_ignored_hide_none_of_its_answers(release):
+    rows = map(json.loads, Path("questions.jsonl").read_text().splitlines())
+    widened = [row | {"question_id": 50 + n, "hint": "Look.", "target": "cat"} for n, row in enumerate(rows)]
+    Path("questions.jsonl").write_text("\n".join(map(json.dumps, widened)))
+    assert foveate("report") == 0
+    assert same_as_the_release()
+    assert foveate(*RELEASE_ARGUMENTS, "reuse=any") == 0
+    assert same_as_the_release()
+    assert not Path("store/v2").exists()
+
+
+def test_a_released_run_keeps_the_scenes_and_photos_that_it_had(here):
+    def images(target, **settings):
+        dataset = as_released({"_target_": f"foveate.benchmarks.{target}", **settings})
+        return [sample.image for sample in instantiate(dataset).samples()]
+
+    scenes = images("demo.Demo")
+    assert digest([image_digest(image.read()) for image in scenes]) == RELEASED_SCENES
+    for name in ("a.jpg", "b.jfif"):
+        Path(name).write_bytes(scenes[0].read())
+    assert [Path(image.name).name for image in images("custom.Custom", path=".")] == ["a.jpg"]
 
 
 def test_the_store_command_lists_the_releases_cells(release, capsys):

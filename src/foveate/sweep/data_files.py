@@ -1,7 +1,8 @@
-"""The data files behind a result: those that a setting names, and those that the user's code is seen to read."""
+"""The data files behind a result: those that a setting names, and those that the user's code names or reads."""
 
 import functools
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,12 +14,16 @@ import xxhash
 
 from foveate.errors import is_installed
 from foveate.outputs import LEDGER
+from foveate.sweep import syntax
 
 ABSENT = "absent"
 UNKNOWN = "unknown"  # equals no file's hash
 SYSTEM_FOLDERS = ("/dev/null", "/dev/urandom", "/proc/", "/sys/", "/etc/")
+FILE_NAME = re.compile(r"[\w./-]{1,200}\.[a-z]\w{0,11}")
+PACKAGE = Path(__file__).parents[1]
+IMPORT_SYSTEM = "<frozen importlib"
 # What these parts of foveate open, they open for themselves, even when a user's script called them.
-OWN_CODE = tuple(str(Path(__file__).parents[1] / part) for part in ("api", "sweep", "engine", "models", "report"))
+OWN_CODE = tuple(str(PACKAGE / part) for part in ("api", "sweep", "engine", "models", "report"))
 
 
 class Read(NamedTuple):
@@ -26,8 +31,9 @@ class Read(NamedTuple):
     digest: str
 
 
-_watched: set[str] = set()  # the user's source files
+_watched: dict[str, str] = {}  # the user's source files, each with the one that its reads are noted for
 _reads: dict[str, set[Read]] = defaultdict(set)  # by the source file that made them
+_named: dict[str, set[Read]] = defaultdict(set)  # by the source file whose text names them
 _written: set[str] = set()
 
 
@@ -50,28 +56,31 @@ def content_digest(path: Path) -> str:
     return _file_digest(path.absolute(), (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
-def watch_reads(source: Path) -> None:
-    """From now on, note each file that the code in this source file opens for reading."""
-    if not _watched:
-        sys.addaudithook(_note_open)
-    _watched.add(str(source))
+def watch(source: Path, texts: Iterable[str]) -> None:
+    """Note what a module of the user's reads, before it is imported. `texts` are its string literals.
+
+    Python reports each file that it opens. Libraries written in C do not, so a file that the text names counts as read.
+    """
+    _start_watching(source)
+    _named[str(source)] = {_as_read(path) for path in _named_in_code(source, texts)}
 
 
 def watch_late(source: Path, texts: Iterable[str], process_start: float) -> None:
-    """Watch a module that the user may have imported unseen. Each file that its text names then counts as read."""
-    if str(source) in _watched:
+    """Watch a module that the user may have imported unseen, when its files may have been other than they are now."""
+    if _watched.get(str(source)) == str(source):
         return
-    watch_reads(source)
-    for text in texts:
-        for path in named_by(text, [Path(), source.parent]):
-            if _is_input(path.absolute()):
-                is_as_imported = path.stat().st_ctime < process_start
-                digest = content_digest(path) if is_as_imported else UNKNOWN
-                _reads[str(source)].add(Read(os.path.relpath(path), digest))
+    _start_watching(source)
+    for path in filter(Path.exists, _named_in_code(source, texts)):
+        is_as_imported = path.stat().st_ctime < process_start
+        _named[str(source)].add(_as_read(path) if is_as_imported else Read(os.path.relpath(path), UNKNOWN))
 
 
 def reads_of(sources: Iterable[Path]) -> set[Read]:
-    return set().union(*(_reads.get(str(source), ()) for source in sources))
+    reads: set[Read] = set()
+    for source in map(str, sources):
+        reads.update(_reads.get(source, ()))
+        reads.update(read for read in _named.get(source, ()) if not is_written(Path(os.path.abspath(read.path))))  # noqa: PTH100
+    return reads
 
 
 def is_written(path: Path) -> bool:
@@ -87,6 +96,8 @@ def changed(reads: Iterable[Read]) -> dict[str, str]:
 
 @functools.cache
 def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
+    if path.suffix == ".py":
+        return syntax.digest(syntax.parse(path.read_bytes()))
     digest = xxhash.xxh3_64()
     with path.open("rb") as file:
         while block := file.read(2**20):
@@ -107,34 +118,77 @@ def _holds_data(folder: Path) -> bool:
     return not (folder / LEDGER).exists() and not (folder / "cell.json").exists()
 
 
-def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int):
-        return
-    source = _calling_source(sys._getframe().f_back)
+def _named_in_code(source: Path, texts: Iterable[str]) -> set[Path]:
+    """The files that a module's string literals may mean, and the folders if they end in a slash.
+
+    A file that does not exist counts too, since the code may use it once it does.
+    """
+    texts = set(texts)
+    roots = [Path(), source.parent]
+    folders = [path for text in texts for path in named_by(text, roots) if path.is_dir()]
+    found: set[Path] = set()
+    for text in texts:
+        found.update(path for path in named_by(text, roots + folders) if path.is_file() or text.endswith("/"))
+        if FILE_NAME.fullmatch(text):
+            found.update(root / text for root in roots if not named_by(text, [root]))
+    return {path for path in found if not _is_known_otherwise(path.absolute())}
+
+
+def _as_read(path: Path) -> Read:
+    return Read(os.path.relpath(path), content_digest(path))
+
+
+def _start_watching(source: Path) -> None:
+    if not _watched:
+        sys.addaudithook(_note_event)
+    _watched[str(source)] = str(source)
+
+
+def _note_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and not isinstance(arguments[0], int):
+        _note_open(arguments[0], arguments[2], sys._getframe().f_back)
+    elif event == "exec":
+        _note_code(getattr(arguments[0], "co_filename", "<unknown>"), sys._getframe().f_back)
+
+
+def _note_open(name: str | bytes, flags: int, caller: FrameType | None) -> None:
+    source = _calling_source(caller, stop_at=(IMPORT_SYSTEM, *OWN_CODE))
     if source is None:
         return
-    name, _, flags = arguments
     path = Path(os.fsdecode(name)).absolute()
     if flags & (os.O_WRONLY | os.O_CREAT):
         _written.add(str(path))  # a log or a scratch file, which is no input even if it is read back
-    elif _is_input(path):
-        _reads[source].add(Read(os.path.relpath(path), content_digest(path)))
+    elif not (str(path) in _written or path.is_dir() or _is_hidden(path) or _is_known_otherwise(path)):
+        _reads[source].add(_as_read(path))
 
 
-def _is_input(path: Path) -> bool:
-    """Code is hashed elsewhere. Hidden files hold the settings and caches of libraries."""
-    if str(path) in _written or path.suffix == ".py" or path.is_dir():
-        return False
-    is_hidden = any(part.startswith(".") and part != ".." for part in Path(os.path.relpath(path)).parts)
-    return not (is_hidden or is_installed(path) or str(path).startswith(SYSTEM_FOLDERS))
+def _note_code(file: str, caller: FrameType | None) -> None:
+    """A module that no import statement shows, such as one with a computed name, counts as a file that was read."""
+    source = None if file.startswith("<") else _calling_source(caller, stop_at=OWN_CODE)
+    path = Path(file).absolute()
+    if source is not None and path.is_file() and not _is_known_otherwise(path):
+        _reads[source].add(_as_read(path))
+        _watched[file] = source
 
 
-def _calling_source(frame: FrameType | None) -> str | None:
+def _is_hidden(path: Path) -> bool:
+    """Libraries keep their settings and caches in hidden files."""
+    return any(part.startswith(".") and part != ".." for part in Path(os.path.relpath(path)).parts)
+
+
+def _is_known_otherwise(path: Path) -> bool:
+    """Imported code has its hash in the key, and a library its version."""
+    is_code = str(path) in _watched or (path.suffix == ".py" and path.is_relative_to(PACKAGE))
+    return is_code or is_installed(path) or str(path).startswith(SYSTEM_FOLDERS)
+
+
+def _calling_source(frame: FrameType | None, stop_at: tuple[str, ...]) -> str | None:
+    """The user's source file whose code led to an event, unless the code in `stop_at` lies between."""
     while frame is not None:
         file = frame.f_code.co_filename
         if file in _watched:
-            return file
-        if file.startswith(("<frozen importlib", *OWN_CODE)):
+            return _watched[file]
+        if file.startswith(stop_at):
             return None
         frame = frame.f_back
     return None

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import logging
+import os
 import re
 import sys
 import uuid
@@ -23,7 +24,7 @@ from foveate.config import Config
 from foveate.errors import InputError, is_installed
 from foveate.methods.base import Method
 from foveate.methods.protocol import Wording
-from foveate.sweep import data_files, sources
+from foveate.sweep import data_files, patches, sources, syntax
 from foveate.sweep.building import find_class
 from foveate.sweep.settings import CellSpec, Component, ModelSpec
 from foveate.sweep.sources import Source
@@ -31,6 +32,8 @@ from foveate.sweep.sources import Source
 GENERATION = "foveate.sweep.generation"  # imports all the code that every answer passes through
 LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "numpy", "pillow", "scipy", "opencv-python-headless")
 OPTIONAL_LIBRARIES = {"ultralytics": "ultralytics-opencv-headless", "nltk": "nltk", "peft": "peft"}  # by import name
+# These environment variables say where a process runs, so they differ between the workers of one run.
+PLACEMENT = re.compile(r"^(SLURM_|CUDA_|OMP_|MASTER_|TORCHELASTIC_)|^(LOCAL_)?(RANK|WORLD_SIZE)$|^(TMPDIR|HOSTNAME)$")
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +103,11 @@ class Provenance:
 class Tracer:
     """Finds the provenance of cells, reading the code that they share once."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, in_session: bool) -> None:
+        """`in_session` is true in the user's own Python process, where any code may have run before."""
         self._device = device
+        self._in_session = in_session
+        self._foreign_functions = functools.cache(patches.foreign_functions)
         self._code = functools.cache(_code)
 
     def trace(self, spec: CellSpec, revision: str, method: Method, steer: Method | None) -> Provenance:
@@ -130,12 +136,35 @@ class Tracer:
             named |= _prefixed(group, _files_named_in(built, _arguments(component, built)))
 
         found, code, versions = self._code(frozenset(roots))
+        settings |= _prefixed("environment", _environment(found))
+        if self._in_session:
+            code = code | self._replaced_functions(found)
+        else:
+            self._refuse_other_cells_patches(found)
         if spec.method_object and not _is_as_imported(type(spec.method_object)):
             code = code | {spec.method.target: _unknown()}
         contents = {path: data_files.content_digest(path) for paths in named.values() for path in paths}
         files = {key: " ".join(dict.fromkeys(contents[path] for path in paths)) for key, paths in named.items()}
         identity = Identity(plain(settings), files, code, versions, self._device)
         return Provenance(identity, plain(defaults), found, contents)
+
+    def _replaced_functions(self, found: Sequence[Source]) -> dict[str, str]:
+        names = set(self._foreign_functions())
+        for source in found:
+            if source.is_loaded:
+                names.update(patches.replaced_definitions(source.module, source.tree))
+        if names:
+            log.warning("%s was replaced in this session, so this run's results will not be reused", min(names))
+        return dict.fromkeys(names, _unknown())
+
+    def _refuse_other_cells_patches(self, found: Sequence[Source]) -> None:
+        """A module that patches a library when it is imported does so for all cells of the run."""
+        others = sources.users_modules() - {source.module for source in found}
+        if not others:
+            return
+        for name, module in self._foreign_functions().items():
+            if module in others:
+                raise InputError(f"{module} replaces {name} for every cell: give it a run of its own")
 
 
 def sample_key(image_digest: str, wording: Wording, seed: int | str) -> str:
@@ -178,12 +207,19 @@ def _code(roots: frozenset[str]) -> tuple[list[Source], dict[str, str], dict[str
     found = sources.reachable(roots)
     code = {root: _unknown() for root in roots if sources.find_file(root) is None}  # typed into a notebook
     for source in found:
-        if sources.is_running(source):
-            code[source.module] = source.digest
-        else:
+        if not sources.is_running(source):
             code[source.module] = _unknown()
             log.warning("%s changed after Python started, so this run's results will not be reused", source.path)
+            continue
+        variables = patches.changed_variables(source.module, source.tree) if source.is_loaded else {}
+        code[source.module] = digest([source.digest, variables]) if variables else source.digest
     return found, code, _versions(found)
+
+
+def _environment(found: Sequence[Source]) -> Config:
+    """The environment variables that the user's code reads. Their values are hashed, since one may be a secret."""
+    names = {name for source in found if not source.is_builtin for name in syntax.environment_variables(source.tree)}
+    return {name: digest(os.environ[name]) for name in names if name in os.environ and not PLACEMENT.search(name)}
 
 
 def _versions(found: Sequence[Source]) -> dict[str, str]:

@@ -43,7 +43,7 @@ class Planner:
         self.settings = settings
         self.store = Store(settings.store)
         self._checkpoint = checkpoint  # of a model that the caller has loaded
-        self._tracer = Tracer(settings.device)
+        self._tracer = Tracer(settings.device, in_session=checkpoint is not None)
         self._done: dict[str, Any] = {}
         self._order: dict[ImageSource, int] = {}
         self._digests: dict[ImageSource, str] = {}
@@ -51,9 +51,10 @@ class Planner:
     def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:
         """Plan each cell. One that cannot run gets an `error`; without `download`, one may be left waiting."""
         cells = [Cell(spec) for spec in specs]
-        for cell in cells:
+        for cell in cells:  # first, since importing one cell's code can change another's
             with cell.guarded():
                 self._build(cell)
+        for cell in cells:
             with cell.guarded():
                 self._choose_samples(cell, download, shard)
             with cell.guarded():

@@ -10,22 +10,19 @@ import importlib
 import importlib.util
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
 import psutil
-import xxhash
 
 from foveate.errors import is_installed
-from foveate.sweep import data_files
-
-IMPORTING_CALLS = ("import_module", "__import__", "require")
+from foveate.sweep import data_files, patches, syntax
 
 _imported: dict[Path, str] = {}  # each file's hash as this process imported it, or is about to
+_users_modules: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,8 @@ class Source:
     module: str
     path: Path
     digest: str
-    imports: frozenset[str] = frozenset()
-    texts: frozenset[str] = frozenset()  # its string literals
-    constants: tuple[tuple[str, object], ...] = ()  # the globals that it sets once, to a number or a text
+    imports: frozenset[str]
+    tree: ast.Module = field(compare=False, repr=False)
 
     @property
     def is_builtin(self) -> bool:
@@ -51,12 +47,17 @@ class Source:
 
 def import_module(name: str) -> ModuleType:
     """Import a module after noting its code, so that a save during or after the import is noticed."""
-    if name not in sys.modules:
-        importlib.invalidate_caches()
-        for source in reachable([name]):
-            if not source.is_loaded:
-                _note_before_import(source)
-    return importlib.import_module(name)
+    if name in sys.modules:
+        return importlib.import_module(name)
+    importlib.invalidate_caches()
+    new = [source for source in reachable([name]) if not source.is_loaded]
+    for source in new:
+        _note_before_import(source)
+    module = importlib.import_module(name)
+    for source in new:
+        if source.is_loaded and not source.is_builtin:
+            patches.note_import(source.module, source.tree)
+    return module
 
 
 def is_running(source: Source) -> bool:
@@ -67,10 +68,13 @@ def is_running(source: Source) -> bool:
     if source.path not in _imported and source.path.stat().st_ctime < _process_start():
         _imported[source.path] = source.digest
     if not source.is_builtin:
-        data_files.watch_late(source.path, source.texts, _process_start())
-    present = vars(sys.modules[source.module])  # in a notebook, a constant can be set from outside
-    keeps_constants = all(repr(present.get(name, value)) == repr(value) for name, value in source.constants)
-    return keeps_constants and _imported.get(source.path) == source.digest
+        data_files.watch_late(source.path, syntax.possible_inputs(source.tree), _process_start())
+    return _imported.get(source.path) == source.digest
+
+
+def users_modules() -> set[str]:
+    """The user's modules that foveate has imported."""
+    return _users_modules & sys.modules.keys()
 
 
 def reachable(roots: Iterable[str]) -> list[Source]:
@@ -122,7 +126,8 @@ def _note_before_import(source: Source) -> None:
     _imported[source.path] = source.digest
     if source.is_builtin:
         return
-    data_files.watch_reads(source.path)
+    _users_modules.add(source.module)
+    data_files.watch(source.path, syntax.possible_inputs(source.tree))
     # Python checks its cached bytecode by size and whole seconds, so it can miss a quick second save.
     bytecode = Path(importlib.util.cache_from_source(str(source.path)))
     with suppress(OSError):
@@ -136,55 +141,9 @@ def _read(module: str, path: Path) -> Source:
 
 @functools.lru_cache(1024)
 def _parse(module: str, path: Path, text: bytes) -> Source:
-    try:
-        tree = ast.parse(text)
-    except SyntaxError:  # importing it will say so, with the line
-        return Source(module, path, xxhash.xxh3_64_hexdigest(text))
-    if b".__doc__" not in text:  # else a docstring may be a prompt
-        _drop_docstrings(tree)
+    tree = syntax.parse(text)
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
-    digest = xxhash.xxh3_64_hexdigest(ast.dump(tree).encode())
-    imports = frozenset(_imports(tree, package))
-    if _top(module) == "foveate":
-        return Source(module, path, digest, imports)
-    literals = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-    texts = frozenset(value for value in literals if isinstance(value, str))
-    return Source(module, path, digest, imports, texts, tuple(_constants(tree)))
-
-
-def _constants(tree: ast.Module) -> Iterator[tuple[str, object]]:
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    assignments = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
-    for statement in tree.body:
-        match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value)) if assignments[name] == 1:
-                yield name, value
-
-
-def _drop_docstrings(tree: ast.Module) -> None:
-    for node in ast.walk(tree):
-        can_have_one = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if can_have_one and ast.get_docstring(node, clean=False) is not None:  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
-
-
-def _imports(node: ast.AST, package: str) -> Iterator[str]:
-    """The names imported anywhere below a node. Some of them are attributes rather than modules."""
-    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
-    match node:
-        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
-            children = node.orelse
-        case ast.Import():
-            yield from (alias.name for alias in node.names)
-        case ast.ImportFrom():
-            with suppress(ImportError):  # a relative import that leaves its package
-                origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{origin}.{alias.name}" for alias in node.names)
-        case ast.Call(func=ast.Name(id=function) | ast.Attribute(attr=function), args=[ast.Constant(str(name)), *_]):
-            if function in IMPORTING_CALLS:
-                yield name
-    for child in children:
-        yield from _imports(child, package)
+    return Source(module, path, syntax.digest(tree), frozenset(syntax.imports(tree, package)), tree)
 
 
 def _imported_dynamically(source: Source) -> set[str]:
