@@ -29,9 +29,9 @@ class Mine(foveate.Method):
 C_READER = """
 import ctypes
 
-def read(folder, name):
+def read(name):
     library, word = ctypes.CDLL(None), ctypes.create_string_buffer(4)
-    library.read(library.open((folder + name).encode(), 0), word, 3)
+    library.read(library.open(name.encode(), 0), word, 3)
     return word.value.decode()
 """
 # Each case has the method's parts, its settings, and a file whose WORD the method ends up saying.
@@ -51,8 +51,8 @@ CASES = {
     ),
     "file that the code names": ({"answer": "Path('w.txt').read_text()"}, "", "w.txt"),
     "file read on import": ({"imports": "WORD = Path('w.txt').read_text()", "answer": "WORD"}, "", "w.txt"),
-    "file that only C opens": ({"imports": C_READER, "answer": "read('', 'w.txt')"}, "", "w.txt"),
-    "folder that only C opens": ({"imports": C_READER, "answer": "read('words/', 'w')"}, "", "words/w"),
+    "file that only C opens": ({"imports": C_READER, "answer": "read('w.txt')"}, "", "w.txt"),
+    "folder that only C opens": ({"imports": C_READER, "answer": "read(f'words/{1}.txt')"}, "", "words/1.txt"),
     "hidden file": ({"answer": "Path('.cache/w.txt').read_text()"}, "", ".cache/w.txt"),
     "module with a computed name": ({"answer": "__import__('hel' + 'per').WORD"}, "", "helper.py"),
     "module that is run by its path": (

@@ -4,8 +4,10 @@ import functools
 import os
 import re
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -20,6 +22,7 @@ ABSENT = "absent"
 UNKNOWN = "unknown"  # equals no file's hash
 SYSTEM_FOLDERS = ("/dev/null", "/dev/urandom", "/proc/", "/sys/", "/etc/")
 FILE_NAME = re.compile(r"[\w./-]{1,200}\.[a-z]\w{0,11}")
+FILE_PATTERN = re.compile(r"[\w./-]{1,200}/[\w.-]{0,50}\*([\w.-]{1,50}\*)*[\w.-]{0,50}")  # in one folder
 PACKAGE = Path(__file__).parents[1]
 IMPORT_SYSTEM = "<frozen importlib"
 # What these parts of foveate open, they open for themselves, even when a user's script called them.
@@ -46,7 +49,10 @@ def named_by(text: str, folders: Iterable[Path]) -> list[Path]:
 
 
 def content_digest(path: Path) -> str:
-    """A hash of a file, or of the files in a folder. Each file is read again only after it has been touched."""
+    """A hash of a file, or of those in a folder or a pattern. A file is read again only after it has been touched."""
+    if "*" in path.name and not path.exists():
+        matches = [(file.name, content_digest(file)) for file in path.parent.glob(path.name) if file.is_file()]
+        return xxhash.xxh3_64_hexdigest(repr(sorted(matches)).encode())
     if path.is_dir():
         files = [(str(file.relative_to(path)), content_digest(file)) for file in _files_in(path)]
         return xxhash.xxh3_64_hexdigest(repr(sorted(files)).encode())
@@ -79,13 +85,14 @@ def reads_of(sources: Iterable[Path]) -> set[Read]:
     reads: set[Read] = set()
     for source in map(str, sources):
         reads.update(_reads.get(source, ()))
-        reads.update(read for read in _named.get(source, ()) if not is_written(Path(os.path.abspath(read.path))))  # noqa: PTH100
+        reads.update(read for read in _named.get(source, ()) if not is_written(Path(read.path)))
     return reads
 
 
 def is_written(path: Path) -> bool:
-    """Whether the user's code has written to this file, or into this folder."""
-    return any(Path(written).is_relative_to(path.absolute()) for written in list(_written))
+    """Whether the user's code has written to this file, into this folder, or to a file of this pattern."""
+    target = os.path.abspath(path)  # noqa: PTH100  (this also resolves "..")
+    return any(file.startswith(target + os.sep) or file == target or fnmatch(file, target) for file in list(_written))
 
 
 def changed(reads: Iterable[Read]) -> dict[str, str]:
@@ -119,7 +126,7 @@ def _holds_data(folder: Path) -> bool:
 
 
 def _named_in_code(source: Path, texts: Iterable[str]) -> set[Path]:
-    """The files that a module's string literals may mean, and the folders if they end in a slash.
+    """The files that a module's string literals may mean, and the patterns of files.
 
     A file that does not exist counts too, since the code may use it once it does.
     """
@@ -128,9 +135,11 @@ def _named_in_code(source: Path, texts: Iterable[str]) -> set[Path]:
     folders = [path for text in texts for path in named_by(text, roots) if path.is_dir()]
     found: set[Path] = set()
     for text in texts:
-        found.update(path for path in named_by(text, roots + folders) if path.is_file() or text.endswith("/"))
+        found.update(path for path in named_by(text, roots + folders) if path.is_file())
         if FILE_NAME.fullmatch(text):
             found.update(root / text for root in roots if not named_by(text, [root]))
+        if FILE_PATTERN.fullmatch(text) and not text.startswith(tempfile.gettempdir() + "/*"):
+            found.update(root / text for root in roots)
     return {path for path in found if not _is_known_otherwise(path.absolute())}
 
 
@@ -155,7 +164,7 @@ def _note_open(name: str | bytes, flags: int, caller: FrameType | None) -> None:
     source = _calling_source(caller, stop_at=(IMPORT_SYSTEM, *OWN_CODE))
     if source is None:
         return
-    path = Path(os.fsdecode(name)).absolute()
+    path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
     if flags & (os.O_WRONLY | os.O_CREAT):
         _written.add(str(path))  # a log or a scratch file, which is no input even if it is read back
     elif not (str(path) in _written or path.is_dir() or _is_hidden(path) or _is_known_otherwise(path)):

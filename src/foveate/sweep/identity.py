@@ -1,6 +1,6 @@
 """The store's keys. One rule: whatever can change an answer belongs to its key.
 
-A cell's key covers its settings, the data files that they name, its code, the libraries' versions and the kind of
+A cell's key covers its settings, the data files that they name, its code, its environment and the kind of
 device. A sample's key covers the image's bytes, the prompt, the token limit and the seed.
 """
 
@@ -8,13 +8,11 @@ import dataclasses
 import functools
 import json
 import logging
-import os
 import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +22,12 @@ from foveate.config import Config
 from foveate.errors import InputError, is_installed
 from foveate.methods.base import Method
 from foveate.methods.protocol import Wording
-from foveate.sweep import data_files, patches, sources, syntax
+from foveate.sweep import data_files, environment, patches, sources
 from foveate.sweep.building import find_class
 from foveate.sweep.settings import CellSpec, Component, ModelSpec
 from foveate.sweep.sources import Source
 
 GENERATION = "foveate.sweep.generation"  # imports all the code that every answer passes through
-LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "numpy", "pillow", "scipy", "opencv-python-headless")
-OPTIONAL_LIBRARIES = {"ultralytics": "ultralytics-opencv-headless", "nltk": "nltk", "peft": "peft"}  # by import name
-# These environment variables say where a process runs, so they differ between the workers of one run.
-PLACEMENT = re.compile(r"^(SLURM_|CUDA_|OMP_|MASTER_|TORCHELASTIC_)|^(LOCAL_)?(RANK|WORLD_SIZE)$|^(TMPDIR|HOSTNAME)$")
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +130,7 @@ class Tracer:
             named |= _prefixed(group, _files_named_in(built, _arguments(component, built)))
 
         found, code, versions = self._code(frozenset(roots))
-        settings |= _prefixed("environment", _environment(found))
+        settings |= _prefixed("environment", environment.variables_read(found))
         if self._in_session:
             code = code | self._replaced_functions(found)
         else:
@@ -213,38 +207,7 @@ def _code(roots: frozenset[str]) -> tuple[list[Source], dict[str, str], dict[str
             continue
         variables = patches.changed_variables(source.module, source.tree) if source.is_loaded else {}
         code[source.module] = digest([source.digest, variables]) if variables else source.digest
-    return found, code, _versions(found)
-
-
-def _environment(found: Sequence[Source]) -> Config:
-    """The environment variables that the user's code reads. Their values are hashed, since one may be a secret."""
-    names = {name for source in found if not source.is_builtin for name in syntax.environment_variables(source.tree)}
-    return {name: digest(os.environ[name]) for name in names if name in os.environ and not PLACEMENT.search(name)}
-
-
-def _versions(found: Sequence[Source]) -> dict[str, str]:
-    names = set(LIBRARIES)
-    for source in found:
-        for package in {name.partition(".")[0] for name in source.imports} - {"foveate", *LIBRARIES}:
-            if package in OPTIONAL_LIBRARIES:
-                names.add(OPTIONAL_LIBRARIES[package])
-            elif not source.is_builtin and package not in sys.stdlib_module_names:
-                names.update(_distributions().get(package, ()))
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {"python": python} | {name: installed_version(name) for name in sorted(names)}
-
-
-@functools.cache
-def _distributions() -> dict[str, list[str]]:
-    return dict(metadata.packages_distributions())
-
-
-@functools.cache
-def installed_version(distribution: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "absent"
+    return found, code, environment.library_versions(found)
 
 
 def _arguments(component: Component, method: Method) -> Config:

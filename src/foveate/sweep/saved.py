@@ -21,7 +21,8 @@ from foveate.config import Config
 from foveate.errors import InputError
 from foveate.sweep import upgrade
 from foveate.sweep.cell import Cell, Failures
-from foveate.sweep.identity import digest, installed_version
+from foveate.sweep.environment import installed_version
+from foveate.sweep.identity import digest
 from foveate.sweep.store import Store
 
 FORMAT = 2

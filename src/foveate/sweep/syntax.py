@@ -53,7 +53,12 @@ def imports(node: ast.AST, package: str) -> Iterator[str]:
 
 
 def possible_inputs(node: ast.AST) -> Iterator[str]:
-    """The string literals that may name a file to read: all but those in a call that writes."""
+    """The string literals that may name a file to read: all but those in a call that writes.
+
+    An f-string is also given as a pattern, such as `masks/*.png`.
+    """
+    if isinstance(node, ast.JoinedStr):
+        yield "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         yield node.value
     if isinstance(node, ast.Call) and _writes(node):
