@@ -49,7 +49,8 @@ def tokens(model, methods, questions=QUESTIONS, **engine):
 @pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_each_decoder_is_the_same_alone_and_mixed_and_the_baseline_at_zero_strength(family):
     model = toy(family)
-    methods = [*DECODERS, ZoomEye(size=100, cues=["dog"])]
+    always_zooms = ZoomEye(threshold=-0.9999, size=100, cues=["dog", "dog"])  # with two cues, the root is never enough
+    methods = [*DECODERS, always_zooms]
     alone = tokens(model, methods, batch_size=1)
     *mixed, baseline = tokens(model, [*methods, *AT_ZERO_STRENGTH, Baseline()])
     assert mixed == alone + [baseline] * len(AT_ZERO_STRENGTH)
