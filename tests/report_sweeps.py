@@ -63,7 +63,7 @@ def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="
     predictions = ["yes" if each else "no" for each in right]
     judgements = Quiz().judge(samples, predictions, "standard")
     rows = [
-        Scored(s, Record(p, [1, 2], 0.25, solo_seconds=0.5), j)
+        Scored(s, Record(p, [1, 2], 0.25, solo_seconds=0.5), j, image_digest=str(s.image.path))
         for s, p, j in zip(samples, predictions, judgements, strict=True)
     ]
     named = (settings or {}) | {key: config[key] for key in ("seed",) if key in config}

@@ -15,14 +15,16 @@ def browser():
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, tmp_path, request):
     """Opens a sweep's page, which must raise no error and ask for nothing but itself."""
     page, faults = browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"]), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith(tmp_path.as_uri()) or faults.append(request.url))
+    page.on("request", lambda asked: asked.url.startswith(tmp_path.as_uri()) or faults.append(asked.url))
 
-    def opened(*cells, **options):
+    def opened(*cells, plots=False, **options):
+        if not plots:
+            request.getfixturevalue("without_plots")
         write_report(sweep(*cells, **options), tmp_path)
         page.goto((tmp_path / "report.html").as_uri())
         return page
@@ -82,7 +84,7 @@ def test_text_stays_text_and_hallucinations_are_marked(show):
     )
     named.rows[0] = named.rows[0]._replace(judgement=Judgement({"n": 1, "right": 0}, 0, mentions=mentions))
     named.rows[0].record.prediction = named.config["template"] = text
-    page = show(named, cell("baseline", [True]), note=text)
+    page = show(named, cell("baseline", [True]), note=text, plots=True)
     assert page.locator(".answers p").last.inner_text() == page.locator(".main .note").last.inner_text() == text
     assert (page.inner_text("article .hallucinated"), page.inner_text("article .real")) == ("dog", "cat")
     assert (page.locator("script").count(), page.locator("img:not(.plots img)").count()) == (2, 0)
@@ -104,11 +106,11 @@ def test_a_large_run_is_capped_and_says_so(show, monkeypatch, tmp_path):
     assert ids(page) == ["898"]
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_the_page_fits_its_window(show, width):
-    page = show(*grid(), name="carve_figure7")
-    page.set_viewport_size({"width": width, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+def test_the_page_fits_its_window(show):
+    page = show(*grid(), name="carve_figure7", plots=True)
+    for width in (360, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator(".plots img").count() == 5
     assert all(part in page.inner_text("main") for part in ("foveate run -m", "0.1.0", "hub/toy"))
 

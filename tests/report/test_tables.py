@@ -47,6 +47,12 @@ def test_the_main_table():
     assert all(part in " ".join(table.caption) for part in ("hub/llava-1.5-7b", "from Baseline", "54 comparisons"))
 
 
+def test_the_caption_names_the_test_over_seeds():
+    cells = [cell(method, first(4, 8), seed=seed) for method in ("baseline", "pai") for seed in (0, 1)]
+    caption = " ".join(tables_of(*cells).main.caption)
+    assert "means over 2 seeds" in caption and "tests over images and seeds" in caption
+
+
 def test_headings_name_what_was_really_run():
     tuned = cell("baseline", first(4, 8), model="llava-1.5-7b")
     tuned.config["model"]["path"] = "/runs/finetune"

@@ -126,8 +126,9 @@ def _legend(findings: Findings, has_best: bool) -> list[str]:
     compared = [summary for summary, _, _ in findings.main_differences()]
     if compared:
         reference = listed(summary.reference.place.contender.title for summary in compared if summary.reference)
+        test = "paired tests over images and seeds" if findings.means else "paired permutation test over images"
         sentences.append(
-            f"{SIGNIFICANT} marks a significant difference from {reference} (paired permutation test over images, "
+            f"{SIGNIFICANT} marks a significant difference from {reference} ({test}, "
             f"p < {LEVEL} after Holm's correction for {counted(len(compared), 'comparison')})."
         )
     return sentences
