@@ -114,7 +114,9 @@ class Baseline:
         return (inputs["input_ids"][0] == self.network.config.image_token_id).nonzero()[:, 0]
 
     def use(self, eager: bool, steered: Steered | None = None) -> None:
-        text = "eager_steered" if steered else "eager" if eager or self.released else "sdpa"
+        text = "eager" if eager or self.released else "sdpa"
+        if steered:
+            text = "eager_steered"
         vision = "eager" if self.released else "sdpa"
         self.network.set_attn_implementation({"text_config": text, "vision_config": vision})
         self.network.get_decoder().config.__dict__["steered"] = steered

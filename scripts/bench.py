@@ -14,7 +14,7 @@ import transformers
 from benchmarking import (
     BRIEF,
     CAPTION,
-    Run,
+    OwnTiming,
     Sample,
     Work,
     carve,
@@ -105,7 +105,7 @@ def steering_costs(model: Model, path: Path, rows: int = 16, tokens: int = 64) -
     return {name: statistics.median(steps) / greedy - 1 for name, steps in seconds.items()}
 
 
-def compare_and_print(model: Model, work: Work) -> Run:
+def compare_and_print(model: Model, work: Work) -> OwnTiming:
     comparison = compare(model, work)
     print_row(work, comparison)
     if comparison.agreeing < comparison.compared:

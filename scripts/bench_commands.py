@@ -39,7 +39,8 @@ print(done.returncode, time.perf_counter() - start, resource.getrusage(resource.
 
 def finished_sweep(scale: int) -> list[str]:
     """64 cells, three quarters of them with a token grid in each record."""
-    random_models.picture(0, (640, 480)).save(photo := io.BytesIO(), "jpeg", quality=100)
+    photo = io.BytesIO()
+    random_models.picture(0, (640, 480)).save(photo, "jpeg", quality=100)
     for name, (questions, images) in DATASETS.items():
         for number in range(images):
             Path(f"{name}{number}.jpg").write_bytes(photo.getvalue() + f"{name}{number}".encode())

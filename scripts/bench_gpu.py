@@ -30,7 +30,7 @@ from foveate.models.input_format import InputFormat
 from foveate.models.loading import adapt
 
 
-class Benchmark(NamedTuple):
+class Workload(NamedTuple):
     questions: int
     image_size: tuple[int, int]
     questions_per_image: int
@@ -38,10 +38,10 @@ class Benchmark(NamedTuple):
 
 
 TABLE_1 = {
-    "A-OKVQA": Benchmark(1145, (640, 480), 1, 48),
-    "POPE": Benchmark(9000, (640, 480), 18, 6),
-    "V*": Benchmark(191, (2250, 1500), 1, 8),
-    "TextVQA": Benchmark(5000, (1024, 768), 1, 48),
+    "A-OKVQA": Workload(1145, (640, 480), 1, 48),
+    "POPE": Workload(9000, (640, 480), 18, 6),
+    "V*": Workload(191, (2250, 1500), 1, 8),
+    "TextVQA": Workload(5000, (1024, 768), 1, 48),
 }
 FAMILIES = {"llava-1.5-7b": "llava", "qwen2.5-vl-7b": "qwen", "llava-1.5-13b": "llava", "qwen2.5-vl-3b": "qwen"}
 THINGS = "dog cat car person chair table cup bottle bird boat sign picture word".split()  # noqa: SIM905

@@ -49,14 +49,14 @@ class Work:
     generate_options: dict[str, Any] = field(default_factory=dict)  # the same decoding, for the batched peer
 
 
-class Run(NamedTuple):
+class OwnTiming(NamedTuple):
     seconds: float
     answers: Answers
     encoded: int  # images that the vision tower took
 
 
 class Comparison(NamedTuple):
-    ours: Run
+    ours: OwnTiming
     peers: list[float | None]  # seconds for the whole work: batched, plain and released style
     agreeing: int
     compared: int
@@ -87,7 +87,7 @@ def without_eos(model: Model) -> Iterator[None]:
     model.eos_ids, model.network.generation_config.eos_token_id = saved
 
 
-def run_foveate(model: Model, work: Work, compile: bool = False) -> Run:
+def run_foveate(model: Model, work: Work, compile: bool = False) -> OwnTiming:
     """Reading the image files is part of the work."""
 
     def start(method: Method, text: str, image: Image) -> Plan:
@@ -114,7 +114,7 @@ def run_foveate(model: Model, work: Work, compile: bool = False) -> Run:
             if outcome.error:
                 raise outcome.error
             answers[outcome.tag] = outcome.value.token_ids
-    return Run(seconds, answers, sum(encoded))
+    return OwnTiming(seconds, answers, sum(encoded))
 
 
 def compare(model: Model, work: Work) -> Comparison:
