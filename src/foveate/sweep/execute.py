@@ -14,6 +14,7 @@ from foveate.benchmarks.base import some
 from foveate.config import Config
 from foveate.errors import InputError
 from foveate.models.checkpoint import Checkpoint
+from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import CellKind, LazyCell, ScoredCell, Sweep
 from foveate.report.paper import Paper
 from foveate.report.places import Described, check_reference
@@ -105,6 +106,7 @@ def check_report(settings: RunSettings, cells: Sequence[Described]) -> None:
     Paper.from_config(settings.paper)
 
 
+@collecting_rarely()
 def plan_checked(run: Run, planner: Planner, needs_loading: bool = True) -> list[Cell]:
     """Plan a run. Whatever can be seen to fail does so before anything is downloaded."""
     surveyed = planner.plan(run.cells, download=False)
