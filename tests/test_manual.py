@@ -112,6 +112,22 @@ def test_the_readmes_table_is_the_one_in_results():
     assert set(table.splitlines()) <= set(results.splitlines())
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    dead = []
+    for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md"), *ROOT.glob("results/**/*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                dead.append(f"{page.relative_to(ROOT)}: {link}")
+    assert dead == []
+
+
 def test_the_python_page(project):
     (example,) = blocks("python.md", "python")
     names = {}
