@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -115,6 +115,26 @@ class Benchmark(ABC):
     def advice(self, predictions: Path) -> str:
         """What to try if this file's questions are not the benchmark's."""
         return ""
+
+
+def checked_samples(benchmark: Benchmark, name: str) -> list[Sample]:
+    """A benchmark's samples, or InputError if a user's own class has made ones that could not be run or compared."""
+    samples = list(benchmark.samples())
+    if not samples:
+        raise InputError(f"dataset {name} has no samples")
+    tasks = get_args(Task)
+    for sample in samples:
+        if not hasattr(sample.image, "read"):
+            problem = f"its image must be an ImageFile(path), not {type(sample.image).__name__}"
+        elif sample.task not in tasks:
+            problem = f"its task {sample.task!r} is not one of {', '.join(tasks)}"
+        elif isinstance(sample.answers, str) or isinstance(sample.options, str):
+            problem = "its answers and options must each be a tuple of texts, not one text"
+        else:
+            continue
+        raise InputError(f"dataset {name}, sample {sample.id}: {problem}")
+    refuse_repeats((sample.id for sample in samples), f"dataset {name}")  # the report pairs samples by their ids
+    return samples
 
 
 def select(samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0) -> list[Sample]:

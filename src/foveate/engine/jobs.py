@@ -71,7 +71,10 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
         try:
             assert job.scene.image is not None
             views = PassViews(job.scene.image)
-            job.tickets = [_ticket(asked, model, views) for asked in _resume(job, model)]
+            yielded = _resume(job, model)
+            if isinstance(yielded, Pass | Call):
+                raise InputError("a method must yield a list, even of one request: `(result,) = yield [request]`")
+            job.tickets = [_ticket(asked, model, views) for asked in yielded]
             job.rounds += 1
         except StopIteration as stop:
             job.value = stop.value
@@ -96,7 +99,10 @@ def _ticket(asked: Pass | Call, model: Model, views: PassViews) -> Ticket:
         return Ticket(asked, generation_for(asked, model, views))
     if isinstance(asked, Call):
         return Ticket(asked)
-    raise InputError(f"a method must yield a list of Pass and Call objects, not of {type(asked).__name__}")
+    raise InputError(
+        f"a method must yield a list of Pass and Call objects, not of {type(asked).__name__}; "
+        "a generator such as `question.answer(...)` needs `yield from`"
+    )
 
 
 def _answer(ticket: Ticket, model: Model) -> Any:

@@ -56,6 +56,8 @@ class PassViews:
         self._views: dict[Hashable, tuple[Image, View]] = {}  # holding each image keeps its id from being reused
 
     def of(self, images: Sequence[Image], style: InputFormat) -> list[View]:
+        if isinstance(images, Image):
+            raise InputError("`images` must be a list, even of one image: write `images=[image]`")
         for image in images:
             if (id(image), style) not in self._views:
                 self._views[id(image), style] = image, self._scene_image.view(image, style)

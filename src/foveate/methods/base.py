@@ -152,6 +152,9 @@ class ContrastiveSteering(Steering):
         check_number("beta", self.beta, 0, 1)
 
     def rescore_from(self, prediction: Prediction) -> Tensor:
+        if len(prediction.companions) != 1:
+            name, count = type(self).__name__, len(prediction.companions)
+            raise InputError(f"{name}.companions must return one Companion to contrast with, but returned {count}")
         (other,) = prediction.companions
         scores = prediction.logits + self.alpha * (prediction.logits - other)
         return prediction.cut_off(scores, self.beta)

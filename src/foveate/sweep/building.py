@@ -3,10 +3,13 @@
 import inspect
 from typing import Any
 
+from foveate.engine.edits import overrides
 from foveate.errors import InputError, describe
 from foveate.methods.base import Method, Steering
 from foveate.sweep import sources
 from foveate.sweep.settings import CellSpec, Component
+
+HOOKS = ("attend", "hidden", "rescore", "rescore_from")  # through which a steering method acts
 
 
 def find_class(path: str) -> Any:
@@ -23,7 +26,8 @@ def build(component: Component) -> Any:
     try:
         inspect.signature(factory).bind(**arguments)
     except TypeError as error:
-        raise InputError(f"the settings do not suit {factory.__name__}: {error}") from error
+        hint = "; the class lacks its @dataclass line" if _lacks_dataclass(factory) else ""
+        raise InputError(f"the settings do not suit {factory.__name__}: {error}{hint}") from error
     return factory(**arguments)
 
 
@@ -47,7 +51,19 @@ def _build_method(component: Component, group: str) -> Method:
         raise InputError(f"{group} {component.name}: {error}") from error
     if not isinstance(method, Method):
         raise InputError(f"{component.target} must derive from foveate.Method or foveate.Steering")
+    if isinstance(method, Steering) and not _can_act(method):
+        raise InputError(f"{component.target} would do nothing: it defines none of {', '.join(HOOKS)}")
     return method
+
+
+def _can_act(steering: Steering) -> bool:
+    has_own_call = type(steering).__call__ is not Steering.__call__
+    return has_own_call or any(overrides(steering, hook) for hook in HOOKS)
+
+
+def _lacks_dataclass(factory: Any) -> bool:
+    """Whether a class declares settings, but has no `__init__` of its own to take them."""
+    return inspect.isclass(factory) and bool(inspect.get_annotations(factory)) and "__init__" not in vars(factory)
 
 
 def _frozen(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from foveate.benchmarks.base import Sample, select
+from foveate.benchmarks.base import Sample, checked_samples, select
 from foveate.errors import InputError
 from foveate.images import ImageSource
 from foveate.models.checkpoint import Checkpoint, Shape, locate
@@ -143,9 +143,7 @@ class Planner:
         if cell.downloads:
             return
         self._once(("check", dataset), benchmark.check)
-        everything = self._once(("samples", dataset), benchmark.samples)
-        if not everything:
-            raise InputError(f"dataset {dataset.name} has no samples")
+        everything = self._once(("samples", dataset), lambda: checked_samples(benchmark, dataset.name))
         choice = (spec.limit, spec.subset, spec.seed)
         cell.samples = self._once((dataset, choice), lambda: select(everything, *choice))
         if not cell.error:
