@@ -84,7 +84,8 @@ def enlarged_crop(image: Image.Image, box: Box) -> Image.Image:
 def coarse_maps(attention: NDArray) -> NDArray[np.float32]:
     """[step, 8, 8] from [step, layer, row, column]: the mean over layers, on a grid that is the same for any model."""
     maps = [Image.fromarray(grid) for grid in attention.mean(axis=1, dtype=np.float32)]
-    return np.stack([grid.resize((COARSE_CELLS, COARSE_CELLS), Image.Resampling.BOX) for grid in maps])
+    reduced = [grid.resize((COARSE_CELLS, COARSE_CELLS), Image.Resampling.BOX) for grid in maps]
+    return np.stack([np.asarray(grid) for grid in reduced])
 
 
 def square_at_peak(focus: "Focus", side: float, size: Size) -> Box:
