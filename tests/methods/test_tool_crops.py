@@ -46,7 +46,7 @@ def test_the_best_box_has_clips_highest_logit(tools):
 
 
 def test_clip_trims_a_tenth_twenty_times(monkeypatch):
-    monkeypatch.setattr(ToolCrop, "best", lambda self, image, boxes, *_: max(boxes, key=lambda box: box[0]))
+    monkeypatch.setattr(ToolCrop, "best_box", lambda self, image, boxes, *_: max(boxes, key=lambda box: box[0]))
     width = 1000
     for _ in range(20):
         width -= int(0.1 * width)
