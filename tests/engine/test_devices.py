@@ -11,6 +11,7 @@ import torch
 from harness import FAMILIES, picture, question, raw, run, toy, write_statistics
 
 from foveate.engine.decode import DecodeBatch
+from foveate.engine.kernels import RowGather
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
@@ -106,6 +107,15 @@ def test_a_gpus_kernels_run_on_meta_tensors_and_no_step_copies_the_keys(dtype, k
     keys_of_a_row = counting.IMAGE_TOKENS * model.language.kv_heads * model.language.head_dim
     made = [result for name, result in step.results if isinstance(result, torch.Tensor) and not name.endswith("_")]
     assert max(tensor.numel() for tensor in made) < keys_of_a_row
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(torch.float32, 64), (torch.bfloat16, 128), (torch.float16, 6)])
+def test_a_gpus_way_of_gathering_rows_gives_the_same_rows(dtype, width):
+    tensor = torch.arange(9 * width).view(9, width).to(dtype)
+    rows = torch.tensor([8, 0, 0, 3] * 40)
+    gathered = RowGather(rows).word_by_word(tensor)
+    assert gathered.is_contiguous()
+    assert gathered.equal(tensor[rows])
 
 
 def test_64_questions_take_hardly_more_operators_than_4():

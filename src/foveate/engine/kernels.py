@@ -57,6 +57,9 @@ class RowGather:
     def __call__(self, tensor: Tensor) -> Tensor:
         if tensor.is_cpu:
             return tensor.index_select(0, self._rows)
+        return self.word_by_word(tensor)
+
+    def word_by_word(self, tensor: Tensor) -> Tensor:
         words = in_words(tensor)
         width = words.shape[1]
         if width not in self._indices:
