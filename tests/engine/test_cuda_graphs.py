@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from foveate.methods.base import Steering
 from foveate.methods.baseline import Baseline
 from foveate.methods.pai import GuidedPai
-from foveate.models import cuda_graphs
+from foveate.models import cuda_graphs, language
 from foveate.models.loading import adapt
 from foveate.models.patching import aligned
 
@@ -47,11 +47,12 @@ def with_graphs(monkeypatch):
     def run_with_graphs(model, jobs):
         with monkeypatch.context() as patch:
             patch.setattr(cuda_graphs, "has_graphs", lambda tensor: True)
+            patch.setattr(language, "compiled_layers", nullcontext)  # the stand-in cannot record compiled code
             patch.setattr(StandInGraph, "replays", 0)
             patch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
             for name in ("graph_pool_handle", "Stream", "synchronize", "stream"):
                 patch.setattr(torch.cuda, name, lambda *_: nullcontext())
-            return run(model, jobs, batch_size=20), StandInGraph.replays
+            return run(model, jobs, batch_size=20, compile=True), StandInGraph.replays
 
     return run_with_graphs
 

@@ -20,7 +20,7 @@ device: auto # cpu or cuda
 workers: null # null is as many as the GPUs can hold copies of the model
 gpus_per_worker: null # spread each model over this many GPUs; null is the fewest that hold it
 batch_size: null # null is chosen from free memory
-compile: false # compile the decoder with torch.compile
+compile: false # compile the decoder with torch.compile, and on a GPU replay it as CUDA graphs
 dry_run: false
 latency: 0 # also time this many samples of each cell, alone and at batch 1
 

@@ -122,7 +122,8 @@ class LanguageModel:
         modules = [module for module in self.network.modules() if module not in left_to_compiler]
         norms = [module for module in modules if type(module).__name__ in PLAIN_RMS_NORMS]
         outer_graphs = self._graphs
-        if cuda_graphs.has_graphs(self.decoder.get_input_embeddings().weight) and cuda_graphs.can_record(self.decoder):
+        on_gpu = cuda_graphs.has_graphs(self.decoder.get_input_embeddings().weight)
+        if self._compile and on_gpu and cuda_graphs.can_record(self.decoder):
             self._graphs = cuda_graphs.CudaGraphs(self.decoder, self._run_decoder)
         self.network.eval()
         try:
