@@ -28,13 +28,6 @@ IMAGE = picture(0)
 FAILING = ("raise", "exit", "failing call", "failing edit")
 
 
-@pytest.fixture
-def model(monkeypatch):
-    model = toy("llava")
-    monkeypatch.setattr(model, "eos_ids", frozenset())  # so that lengths are known
-    return model
-
-
 @dataclass(frozen=True)
 class Misshapen(AttentionSteering):
     def attend(self, scores, keys, layer):

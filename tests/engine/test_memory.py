@@ -22,13 +22,6 @@ IMAGE = picture(0)
 
 
 @pytest.fixture
-def model(monkeypatch):
-    model = toy("llava")
-    monkeypatch.setattr(model, "eos_ids", frozenset())  # so that lengths are known
-    return model
-
-
-@pytest.fixture
 def steps(monkeypatch):
     """For each decode step: its branches, and the pages in use and in the pool's tensors after it."""
     seen, advance = [], decode.advance

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from harness import counting, outcomes, picture, question, raw, run, toy
+from harness import counting, outcomes, picture, question, raw, run
 
 from foveate.engine.driver import Engine, Scene
 from foveate.errors import InputError
@@ -16,13 +16,6 @@ from foveate.methods.pai import Pai
 from foveate.models.input_format import InputFormat
 
 IMAGE = picture(0)
-
-
-@pytest.fixture
-def model(monkeypatch):
-    model = toy("llava")
-    monkeypatch.setattr(model, "eos_ids", frozenset())  # so that lengths are known
-    return model
 
 
 def lengths(model, text, images=1):
