@@ -45,10 +45,10 @@ from foveate.methods.m3id import M3id
 from foveate.methods.opera import Opera
 from foveate.methods.pai import Pai
 from foveate.methods.vcd import Vcd
-from foveate.models import cpu
 from foveate.models.base import Model
+from foveate.models.checkpoint.loading import load
 from foveate.models.input_format import InputFormat
-from foveate.models.loading import load
+from foveate.models.runtime import cpu
 
 PARTS = ("questions", "captions", "rivals")
 LAYERS = (20, 25)

@@ -13,13 +13,13 @@ import numpy as np
 import random_models
 import transformers
 
+from foveate.config.compose import compose
+from foveate.config.settings import Run
 from foveate.focus import Focus
+from foveate.plan.cell import missing_work
+from foveate.plan.planner import Planner
 from foveate.records import Record
-from foveate.sweep.cell import missing_work
-from foveate.sweep.compose import compose
-from foveate.sweep.plan import Planner
-from foveate.sweep.settings import Run
-from foveate.sweep.store import StoredCell, encode
+from foveate.store.store import StoredCell, encode
 
 DATASETS = {"a": (1145, 1122), "b": (9000, 500), "c": (191, 191), "d": (5000, 3166)}  # questions, images
 

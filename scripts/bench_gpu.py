@@ -26,8 +26,8 @@ from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models.base import Model
+from foveate.models.checkpoint.loading import adapt
 from foveate.models.input_format import InputFormat
-from foveate.models.loading import adapt
 
 
 class Workload(NamedTuple):

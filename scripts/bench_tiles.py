@@ -18,6 +18,9 @@ import torch
 from PIL.Image import Image
 
 from foveate.benchmarks.base import Sample
+from foveate.config.building import build
+from foveate.config.compose import compose
+from foveate.config.settings import CellSpec
 from foveate.engine.driver import Engine
 from foveate.engine.jobs import Scene
 from foveate.engine.passes import Plan
@@ -25,10 +28,7 @@ from foveate.images import load_image
 from foveate.methods.base import Question
 from foveate.methods.baseline import Baseline
 from foveate.models.base import Model
-from foveate.models.loading import load
-from foveate.sweep.building import build
-from foveate.sweep.compose import compose
-from foveate.sweep.settings import CellSpec
+from foveate.models.checkpoint.loading import load
 
 BRIEF = "\nAnswer the question using a single word or phrase."
 NEW_TOKENS = 32

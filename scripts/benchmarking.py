@@ -26,7 +26,7 @@ from foveate.methods.iat import Iat
 from foveate.methods.pai import Pai
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
-from foveate.models.language import SDPA_KERNELS
+from foveate.models.runtime.language import SDPA_KERNELS
 
 BRIEF = "\nAnswer the question using a single word or phrase."
 CAPTION = "Please describe the picture in detail."

@@ -9,7 +9,7 @@ import random_models
 
 from foveate.engine.driver import Engine, Scene
 from foveate.methods.base import Question
-from foveate.models.loading import adapt
+from foveate.models.checkpoint.loading import adapt
 
 picture, write_statistics = random_models.picture, random_models.write_statistics
 

@@ -4,11 +4,11 @@ import functools
 import json
 from pathlib import Path
 
+from foveate.config.building import build_methods
+from foveate.config.compose import compose
+from foveate.config.settings import CellSpec
 from foveate.images import ImageFile, load_image
-from foveate.models.loading import load
-from foveate.sweep.building import build_methods
-from foveate.sweep.compose import compose
-from foveate.sweep.settings import CellSpec
+from foveate.models.checkpoint.loading import load
 
 FOLDER = Path(__file__).parent / "oracles"
 MODELS = {"tiny-llava": "llava-1.5-7b", "tiny-qwen2.5-vl": "qwen2.5-vl-7b"}

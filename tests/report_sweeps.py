@@ -12,7 +12,7 @@ import yaml
 import foveate
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
 from foveate.benchmarks.scoring.captions import caption_metrics
-from foveate.config import Label
+from foveate.cells import Label
 from foveate.focus import Focus
 from foveate.images import ImageFile
 from foveate.records import Record

@@ -16,7 +16,7 @@ from harness import counting
 
 import foveate
 from foveate.methods.pai import Pai
-from foveate.models import folders
+from foveate.models.checkpoint import folders
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

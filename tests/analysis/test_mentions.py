@@ -13,7 +13,7 @@ from foveate.analysis.figures.adaiat_attention import Mentions
 from foveate.analysis.probes import step_of
 from foveate.benchmarks.base import Judgement, Mention, Sample
 from foveate.methods.adaiat_statistics import read_statistics
-from foveate.models.checkpoint import locate
+from foveate.models.checkpoint.description import locate
 from foveate.records import Record, pack
 from foveate.report.inputs import Scored
 

@@ -10,8 +10,8 @@ from foveate.benchmarks.amber import Amber
 from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.benchmarks.scoring.amber_words import SIMILAR
 from foveate.benchmarks.scoring.english import english
+from foveate.config.compose import compose
 from foveate.errors import InputError
-from foveate.sweep.compose import compose
 
 COUNTERS = {
     "mentions": "mentions",

@@ -12,9 +12,9 @@ from benchmark_servers import json_lines, totals
 from cli_runs import foveate
 
 from foveate.benchmarks.custom import Custom
-from foveate.sweep.collect import collect_files
-from foveate.sweep.compose import compose
-from foveate.sweep.settings import ScoringSpec
+from foveate.config.compose import compose
+from foveate.config.settings import ScoringSpec
+from foveate.runs.collect import collect_files
 
 POPE = "dataset=pope data={data} dataset.splits=popular"
 POPE_12 = f"{POPE} limit=12"

@@ -7,7 +7,7 @@ from torch._dynamo.utils import counters
 
 from foveate.methods.baseline import Baseline
 from foveate.methods.pai import GuidedPai, Pai
-from foveate.models.attention import attending
+from foveate.models.runtime.attention import attending
 
 
 def test_nothing_recompiles_as_rows_come_and_go_or_alpha_changes():

@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves
 from foveate.methods.base import Steering
 from foveate.methods.baseline import Baseline
 from foveate.methods.pai import GuidedPai
-from foveate.models import cuda_graphs, language
-from foveate.models.loading import adapt
-from foveate.models.patching import aligned
+from foveate.models.checkpoint.loading import adapt
+from foveate.models.runtime import cuda_graphs, language
+from foveate.models.runtime.patching import aligned
 
 
 class StandInGraph(TorchDispatchMode):

@@ -18,8 +18,8 @@ from foveate.methods.carve import Carve
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import GuidedPai, Pai
+from foveate.models.checkpoint.loading import adapt
 from foveate.models.inputs import Features
-from foveate.models.loading import adapt
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

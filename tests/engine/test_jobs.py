@@ -22,7 +22,7 @@ from foveate.errors import InputError
 from foveate.methods.base import AttentionSteering, Steering
 from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
-from foveate.models.loading import adapt
+from foveate.models.checkpoint.loading import adapt
 
 IMAGE = picture(0)
 FAILING = ("raise", "exit", "failing call", "failing edit")

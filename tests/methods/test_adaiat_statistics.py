@@ -11,7 +11,7 @@ from foveate.errors import InputError
 from foveate.methods import adaiat_statistics
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.adaiat_statistics import read_statistics
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from foveate.focus import bounding_box, enlarge_map, magnify, select_regions
 from foveate.methods.adaiat import AdaIat
 from foveate.methods.carve import Carve, fuse
 from foveate.methods.vicrop import choose_box
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 
 @pytest.mark.parametrize("family", ["llava", "qwen"])

@@ -9,13 +9,13 @@ import pytest
 from cli_runs import Output, foveate, stored
 from harness import write_statistics
 
-from foveate.models.checkpoint import Shape
-from foveate.models.llava import Llava
+from foveate.config.building import build_methods
+from foveate.config.compose import CONF, compose
+from foveate.config.settings import CellSpec
+from foveate.models.checkpoint.description import Shape
+from foveate.models.families.llava import Llava
 from foveate.report.published import published_figures
-from foveate.sweep import generation
-from foveate.sweep.building import build_methods
-from foveate.sweep.compose import CONF, compose
-from foveate.sweep.settings import CellSpec
+from foveate.workers import generation
 
 MODELS = ",".join(path.stem for path in (CONF / "model").glob("*.yaml"))
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from foveate.errors import InputError
 from foveate.focus import Focus, square_at_peak
 from foveate.methods.zoom import Zoom
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 DOT = (930, 180)
 

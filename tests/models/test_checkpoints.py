@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from foveate.api.adapter_check import check_adapter
 from foveate.errors import InputError
 from foveate.methods.baseline import Baseline
-from foveate.models.checkpoint import locate
-from foveate.models.llava import Llava
-from foveate.models.loading import adapt, load
-from foveate.models.support import check_architecture
+from foveate.models.checkpoint.description import locate
+from foveate.models.checkpoint.loading import adapt, load
+from foveate.models.checkpoint.support import check_architecture
+from foveate.models.families.llava import Llava
 
 
 def answers(model):

@@ -17,10 +17,10 @@ from foveate.methods.controls import SecondLook
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
 from foveate.methods.pai import GuidedPai, Pai
+from foveate.models.checkpoint.loading import adapt
+from foveate.models.families.llava import Llava
+from foveate.models.families.qwen3 import Qwen3
 from foveate.models.input_format import InputFormat
-from foveate.models.llava import Llava
-from foveate.models.loading import adapt
-from foveate.models.qwen3 import Qwen3
 
 MORE = [family for family in random_models.FAMILIES if family not in FAMILIES]  # tests/engine has the others
 QUESTIONS = [

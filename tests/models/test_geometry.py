@@ -12,8 +12,8 @@ from PIL import Image
 
 from foveate.focus import Focus, bounding_box
 from foveate.methods.vicrop import choose_box
+from foveate.models.checkpoint.loading import adapt
 from foveate.models.input_format import InputFormat
-from foveate.models.loading import adapt
 
 TILED = ("llava-next", "internvl3", "smolvlm-tiled")
 PLAIN = ("llava", "qwen", "qwen2", "qwen3", "qwen3.5", "janus", "smolvlm", "llava-next", "internvl3")

@@ -16,9 +16,10 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.controls import RandomCrop
 from foveate.methods.vicrop import ViCrop
-from foveate.models import cpu, qwen
+from foveate.models.checkpoint.loading import adapt
+from foveate.models.families import qwen
 from foveate.models.input_format import InputFormat
-from foveate.models.loading import adapt
+from foveate.models.runtime import cpu
 
 families = pytest.mark.parametrize("family", random_models.FAMILIES)
 

@@ -8,13 +8,15 @@ from cli_runs import Output, foveate, stored, write_questions
 from fake_cuda import fake_gpus
 
 import foveate as api
-from foveate.sweep import gpus, hardware, processes, worker
-from foveate.sweep.compose import compose
-from foveate.sweep.settings import run_settings
+from foveate import hardware
+from foveate.config.compose import compose
+from foveate.config.settings import run_settings
+from foveate.plan import gpus
+from foveate.workers import processes, worker
 
 CARD = hardware.Gpu("RTX 4090", 24 * 2**30, (8, 9))
 FAULTY_ADAPTER = """
-from foveate.models.qwen3 import Qwen35
+from foveate.models.families.qwen3 import Qwen35
 
 class Faulty(Qwen35):
     def frame(self, text):

@@ -14,8 +14,8 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.pai import GuidedPai
 from foveate.methods.vicrop import ViCrop
-from foveate.models.loading import load
-from foveate.models.placement import device_map
+from foveate.models.checkpoint.loading import load
+from foveate.models.checkpoint.placement import device_map
 
 GPUS = ["cuda:2", "cuda:3"]  # those of a second worker
 FREE_BYTES = [0, 0, 10**10, 10**10]
@@ -38,7 +38,7 @@ def decoder_size(module):
 @pytest.mark.filterwarnings("ignore:The following device_map keys")  # accelerate's, for a weight outside any layer
 @pytest.mark.parametrize("family", ["llava", "qwen3", "qwen3.5", "llava-next"])
 def test_a_model_on_two_gpus_answers_as_on_one_device(family, checkpoints, tmp_path, monkeypatch):
-    monkeypatch.setattr("foveate.models.placement._size", decoder_size)
+    monkeypatch.setattr("foveate.models.checkpoint.placement._size", decoder_size)
     stats = write_statistics(tmp_path / "stats.json", level=1)
     methods = [Baseline(), Carve((0, 3), "start"), GuidedPai((0, 3), 0.5), AdaIat((0, 3), 9, 0.5, stats)]
     if family == "llava":

@@ -12,7 +12,7 @@ from foveate.errors import InputError
 from foveate.methods.baseline import Baseline
 from foveate.methods.carve import Carve
 from foveate.methods.pai import GuidedPai, Pai
-from foveate.models.checkpoint import locate
+from foveate.models.checkpoint.description import locate
 from foveate.models.input_format import InputFormat
 
 

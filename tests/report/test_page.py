@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 from report_sweeps import blob, cell, fail_last, first, program, questions, sweep, table1, three_benchmarks
 
 from foveate.benchmarks.base import Judgement, Mention
-from foveate.report import viewer
+from foveate.report.render import viewer
 from foveate.report.write import write_report
 
 

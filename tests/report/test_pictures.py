@@ -6,7 +6,7 @@ from PIL import Image, ImageColor
 from report_sweeps import blob, cell, questions, sweep
 
 from foveate.focus import bounding_box, magnify
-from foveate.report.pictures import TARGET, draw_focus, panels
+from foveate.report.render.pictures import TARGET, draw_focus, panels
 from foveate.report.write import write_report
 
 pytestmark = pytest.mark.usefixtures("without_plots")

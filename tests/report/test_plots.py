@@ -4,8 +4,8 @@ import pytest
 from matplotlib.colors import to_hex
 from report_sweeps import cell, fail_last, first, sweep
 
-from foveate.report.drawing import NO_VERDICT, make_figure
 from foveate.report.plots import Scatter, make_plots
+from foveate.report.render.drawing import NO_VERDICT, make_figure
 from foveate.report.summaries import summarise
 from foveate.report.write import write_report
 

@@ -7,7 +7,7 @@ from report_sweeps import read_csv
 
 from foveate.benchmarks.chair import Chair
 from foveate.benchmarks.formats.predictions import read_predictions
-from foveate.config import Label
+from foveate.cells import Label
 from foveate.records import Record
 from foveate.report.inputs import Scored, ScoredCell, Sweep
 from foveate.report.write import write_report

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from report_sweeps import HOSTILE, cell, fail_last, first, program, sweep, table1, three_benchmarks
 
-from foveate.report import latex
-from foveate.report.markup import as_markdown
 from foveate.report.paper import Paper
+from foveate.report.render import latex
+from foveate.report.render.markup import as_markdown
 from foveate.report.summaries import summarise
 from foveate.report.tables import make_tables
 

@@ -17,7 +17,7 @@ from report_sweeps import cell, fail_last, first, questions, sweep
 
 import foveate
 from foveate.errors import InputError
-from foveate.report.wandb_log import OLDEST_WANDB, check_logger
+from foveate.report.wandb.runs import OLDEST_WANDB, check_logger
 from foveate.report.write import write_report
 
 pytestmark = pytest.mark.usefixtures("without_plots")

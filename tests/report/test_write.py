@@ -15,10 +15,10 @@ from report_sweeps import HOSTILE, cell, fail_last, first, questions, read_csv, 
 from foveate.benchmarks.base import Judgement
 from foveate.errors import InputError
 from foveate.report.inputs import LazyCell
-from foveate.report.markup import escape_markdown, printable
+from foveate.report.render.markup import escape_markdown, printable
+from foveate.report.render.terminal import print_tables
 from foveate.report.summaries import summarise
 from foveate.report.tables import make_tables
-from foveate.report.terminal import print_tables
 from foveate.report.write import table_frame, write_report
 
 pytestmark = pytest.mark.usefixtures("without_plots")

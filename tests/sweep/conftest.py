@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from foveate.models import loading
-from foveate.sweep import hardware
+from foveate import hardware
+from foveate.models.checkpoint import loading
 
 HEADER = """\
 import sys

@@ -8,7 +8,7 @@ import random_models
 from cli_runs import PRESETS, Output, foveate, stored, write_questions
 from harness import FAMILIES
 
-from foveate.models.language import LanguageModel
+from foveate.models.runtime.language import LanguageModel
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -2,11 +2,11 @@ import csv
 
 import pytest
 
+from foveate.config.building import build, build_methods
+from foveate.config.compose import CONF, compose
+from foveate.config.settings import CellSpec
 from foveate.methods.protocol import Protocol
-from foveate.models.checkpoint import Shape
-from foveate.sweep.building import build, build_methods
-from foveate.sweep.compose import CONF, compose
-from foveate.sweep.settings import CellSpec
+from foveate.models.checkpoint.description import Shape
 
 
 def names(group):

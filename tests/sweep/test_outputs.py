@@ -50,7 +50,7 @@ def test_a_different_run_keeps_the_earlier_tables_and_the_same_run_adds_none(toy
 
 
 def test_two_different_runs_at_once_each_keep_their_tables(toy_run, monkeypatch):
-    from foveate.sweep import worker
+    from foveate.workers import worker
 
     load_model = worker.load_model
 

@@ -9,7 +9,7 @@ import pytest
 from cli_runs import Output, foveate
 
 import foveate as api
-from foveate.sweep.compose import compose
+from foveate.config.compose import compose
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_dry_run_of_table_1_names_the_device_the_fit_and_the_downloads(here, g
 
 
 def test_a_dry_run_on_a_laptop_says_what_is_too_large_without_failing(here, downloads, capsys, monkeypatch):
-    monkeypatch.setattr("foveate.sweep.hardware.host_memory_bytes", lambda: 8 * 10**9)
+    monkeypatch.setattr("foveate.hardware.host_memory_bytes", lambda: 8 * 10**9)
     assert foveate("run", "model=llava-1.5-7b", "device=cpu", "--dry-run") == 0
     assert "too large for this machine: llava-1.5-7b in float32" in capsys.readouterr().out
     assert "does not fit in 8.0 GB" in foveate("run", "model=llava-1.5-7b", "device=cpu")
@@ -99,7 +99,7 @@ def test_ask_and_run_draw_the_same_samples(toy_run):
 
 def test_python_honours_or_refuses_every_override(toy_run, monkeypatch):
     logged = []
-    monkeypatch.setattr("foveate.report.wandb_log.check_logger", lambda logger: None)
+    monkeypatch.setattr("foveate.report.wandb.runs.check_logger", lambda logger: None)
     monkeypatch.setattr("foveate.report.write.log_sweep", lambda sweep, *rest: logged.append(sweep.name))
     vlm = api.load("llava-1.5-7b", *toy_run[1:])
     vlm.evaluate("custom", ["baseline"], "logger=wandb")

@@ -5,9 +5,9 @@ from itertools import cycle, islice
 import pytest
 
 from foveate.cli import COMMANDS
-from foveate.sweep.building import build
-from foveate.sweep.compose import CONF, compose
-from foveate.sweep.settings import Run, ScoringSpec, run_settings
+from foveate.config.building import build
+from foveate.config.compose import CONF, compose
+from foveate.config.settings import Run, ScoringSpec, run_settings
 
 SCORE_GROUPS = ("model", "dataset", "protocol", "logger")
 RUN_GROUPS = (*SCORE_GROUPS, "method", "decoding")

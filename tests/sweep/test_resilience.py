@@ -13,7 +13,7 @@ import psutil
 import pytest
 from cli_runs import Output, foveate, start, stored, write_questions
 
-from foveate.sweep import cluster, worker
+from foveate.workers import cluster, worker
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from cli_runs import Output, foveate, start, stored
 
 import foveate as api
 from foveate.methods.base import Question
-from foveate.sweep import sources
+from foveate.store import sources
 
 SAYS = """
 {imports}
@@ -150,7 +150,7 @@ def test_a_file_saved_just_after_the_start_is_not_credited_with_the_old_answers(
     ("file", "said"), [("late.py", "__import__('late').WORD"), ("w.txt", "Path(self.file).read_text()")]
 )
 def test_a_file_saved_while_the_model_loads_stores_nothing(file, said, toy_run, user_method, monkeypatch, caplog):
-    from foveate.sweep import worker
+    from foveate.workers import worker
 
     load_model = worker.load_model
     monkeypatch.setattr(worker, "load_model", lambda *arguments: put_word(file, "new") or load_model(*arguments))
@@ -235,7 +235,7 @@ def test_a_live_session_never_stores_old_code_under_the_new_files_key(vlm, toy_r
 
 
 def test_a_module_that_the_user_imported_is_watched_too(vlm, user_method, monkeypatch):
-    monkeypatch.setattr("foveate.sweep.sources._process_start", time.time)  # as if Python had just started
+    monkeypatch.setattr("foveate.store.sources._process_start", time.time)  # as if Python had just started
     user_method("says", says(imports="WORD = Path('w.txt').read_text()\nMARK = '!'", answer="WORD + MARK"))
     sys.path.append(str(Path("mine").resolve()))
     put_word("w.txt", "old")

@@ -10,13 +10,13 @@ import numpy as np
 from pydantic import PositiveInt
 
 from foveate.analysis.mentions import head_means
+from foveate.config.settings import CellSpec, Folder, Run, Settings
 from foveate.errors import InputError
 from foveate.methods.adaiat_statistics import PUBLISHED, Statistics, read_statistics
-from foveate.models.checkpoint import locate
+from foveate.models.checkpoint.description import locate
 from foveate.report.inputs import ScoredCell
 from foveate.report.write import write_report
-from foveate.sweep.execute import execute, explain
-from foveate.sweep.settings import CellSpec, Folder, Run, Settings
+from foveate.runs.execute import execute, explain
 
 log = logging.getLogger(__name__)
 

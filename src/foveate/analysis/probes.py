@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from foveate.analysis.complexity import colour_complexity, entropy, texture_complexity
+from foveate.config.building import build
+from foveate.config.settings import Component
 from foveate.engine.passes import Call, Plan, Result
 from foveate.errors import InputError
 from foveate.focus import magnify
 from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
 from foveate.methods.carve import Carve
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 from foveate.records import pack
-from foveate.sweep.building import build
-from foveate.sweep.settings import Component
 
 
 def watch_every_layer(question: Question, per_head: bool = False) -> Plan[Result]:

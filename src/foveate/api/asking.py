@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from PIL.Image import Image
 
 from foveate.api.reply import Reply
+from foveate.config.settings import RunSettings, Settings
 from foveate.engine.passes import Plan
 from foveate.errors import InputError
 from foveate.focus import Focus
@@ -19,8 +20,7 @@ from foveate.images import ImageFile, load_image, to_rgb
 from foveate.methods.base import Answer, Question, Steering
 from foveate.methods.baseline import Baseline
 from foveate.methods.opera import Opera
-from foveate.sweep.cell import Cell
-from foveate.sweep.settings import RunSettings, Settings
+from foveate.plan.cell import Cell
 
 if TYPE_CHECKING:
     from foveate.models.base import Model
@@ -54,7 +54,7 @@ class Query:
 
 def answer_all(model: Model, queries: Sequence[Query], settings: RunSettings) -> list[Reply]:
     """Answer in one batch, sharing the work on each image. The first failure is raised."""
-    from foveate.sweep.generation import Scene, run_scenes  # imports torch
+    from foveate.workers.generation import Scene, run_scenes  # imports torch
 
     by_image = defaultdict(list)
     for query in queries:
@@ -74,7 +74,7 @@ def answer_all(model: Model, queries: Sequence[Query], settings: RunSettings) ->
 
 
 def _reply(query: Query, depth: int, image: Image) -> Plan[Reply]:
-    from foveate.sweep.generation import checked_answer, make_question
+    from foveate.workers.generation import checked_answer, make_question
 
     cell = query.cell
     task = AskSettings.parse(cell.spec.config).task

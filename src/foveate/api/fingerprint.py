@@ -6,7 +6,7 @@ import torch
 import xxhash
 
 from foveate.models.base import Model
-from foveate.models.snapshot import foreign_patches
+from foveate.models.runtime.snapshot import foreign_patches
 
 
 class Fingerprint:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.compose import compose
 from foveate.errors import InputError
 from foveate.methods.base import Method
-from foveate.sweep.compose import compose
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from foveate.focus import Focus, magnify
 from foveate.records import Box
-from foveate.report.pictures import draw_focus
+from foveate.report.render.pictures import draw_focus
 
 
 @dataclass(frozen=True)

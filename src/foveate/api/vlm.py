@@ -13,17 +13,17 @@ from omegaconf import OmegaConf
 from foveate.api.asking import NOT_FOR_QUESTIONS, Picture, Query, answer_all
 from foveate.api.presets import Presets
 from foveate.api.reply import Reply
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.compose import CONF
+from foveate.config.labels import labelled
+from foveate.config.overrides import key_of, refuse_ineffective
+from foveate.config.settings import CellSpec, Run, run_settings
 from foveate.errors import InputError
 from foveate.methods.base import Method
-from foveate.models.checkpoint import Checkpoint
+from foveate.models.checkpoint.description import Checkpoint
+from foveate.plan.planner import Planner
 from foveate.report.write import table_frame, write_report
-from foveate.sweep.compose import CONF
-from foveate.sweep.execute import Loaded, execute, explain, load_checked
-from foveate.sweep.labels import labelled
-from foveate.sweep.overrides import key_of, refuse_ineffective
-from foveate.sweep.plan import Planner
-from foveate.sweep.settings import CellSpec, Run, run_settings
+from foveate.runs.execute import Loaded, execute, explain, load_checked
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -48,7 +48,7 @@ def wrap(network: Any, processor: Any, *overrides: str, config_dir: Path | str |
 
     Method defaults are those of the family's preset of the nearest depth, unless `overrides` name a "model=".
     """
-    from foveate.models.loading import adapt
+    from foveate.models.checkpoint.loading import adapt
 
     refuse_ineffective(overrides, (*NOT_FROM_PYTHON, *LOADING, "model.path", "model.family"), "on `wrap`")
     model = adapt(network, processor)
@@ -141,7 +141,7 @@ class Vlm:
             run = self._run(methods, (f"dataset={dataset}", *overrides), {}, store=place)
             writes_files = run.settings.logs_to_wandb or not given.isdisjoint(ASK_FOR_FILES)
             if run.settings.logs_to_wandb:
-                from foveate.report.wandb_log import check_logger
+                from foveate.report.wandb.runs import check_logger
 
                 check_logger(run.settings.logger)
             with execute(run, Loaded(self.model, self._checkpoint), save=writes_files) as stored:

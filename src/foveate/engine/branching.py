@@ -13,7 +13,7 @@ from foveate.engine.generations import Branch, Generation, Step
 from foveate.engine.kv import KvPool
 from foveate.engine.searches import Attention, Outlook, SearchResult, Start, TokenNode
 from foveate.errors import as_failure
-from foveate.models.language import to_device
+from foveate.models.runtime.language import to_device
 
 
 class Tree:

@@ -16,7 +16,7 @@ from foveate.engine.kv import PAGE_TOKENS, KvPool, KvSequence
 from foveate.engine.paged_attention import PagedAttention, PageTable
 from foveate.errors import InputError
 from foveate.models.base import Model
-from foveate.models.language import PlacedFeatures
+from foveate.models.runtime.language import PlacedFeatures
 
 
 class Row(NamedTuple):

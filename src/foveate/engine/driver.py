@@ -21,7 +21,7 @@ from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError, as_failure
 from foveate.host import usable_cores
 from foveate.models.base import Model
-from foveate.models.snapshot import Snapshot
+from foveate.models.runtime.snapshot import Snapshot
 
 MAX_THREADS = 8
 OPEN_IMAGE_BYTES = 2 * 10**9  # of host memory, past which no further scene is opened

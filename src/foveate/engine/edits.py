@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from foveate.engine.passes import Pass
     from foveate.models.input_format import InputFormat
-    from foveate.models.language import LanguageModel
+    from foveate.models.runtime.language import LanguageModel
 
 
 class Keys(NamedTuple):

@@ -14,7 +14,7 @@ from foveate.engine.generations import Branch, Step
 from foveate.engine.kernels import OnDevices
 from foveate.engine.memory import is_out_of_memory
 from foveate.errors import InputError, as_failure
-from foveate.models.language import LanguageModel, to_device
+from foveate.models.runtime.language import LanguageModel, to_device
 
 MAX_EXIT_LOGITS = 2**26  # numbers in one [rows, exit, vocabulary] tensor; an edit is given fewer rows at a time
 

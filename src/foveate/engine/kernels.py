@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveate.models.language import to_device
+from foveate.models.runtime.language import to_device
 
 MASK_ALIGNMENT = 8  # the memory-efficient kernel needs masks whose length is a multiple of this
 

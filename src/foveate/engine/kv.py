@@ -12,7 +12,7 @@ from torch import Tensor
 from foveate.engine.kernels import OnDevices, in_words
 from foveate.engine.recurrent import BLANK, StatePool
 from foveate.errors import InputError
-from foveate.models.language import LanguageModel
+from foveate.models.runtime.language import LanguageModel
 
 PAGE_TOKENS = 64
 NOWHERE = -1

@@ -8,8 +8,8 @@ import torch
 
 from foveate.engine.kv import KvPool, KvSequence
 from foveate.models.base import Model
-from foveate.models.cpu import free_host_bytes
 from foveate.models.inputs import Features
+from foveate.models.runtime.cpu import free_host_bytes
 
 # Of the free memory, RESERVED_BYTES and what these two shares leave of the rest are for activations.
 KV_SHARE = 0.9

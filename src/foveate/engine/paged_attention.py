@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 
 from foveate.engine.kernels import RowGather, product_in_float32
 from foveate.engine.kv import NOWHERE, PAGE_TOKENS, Indices, KvPool, KvSequence, write
-from foveate.models.language import LanguageModel, to_device
+from foveate.models.runtime.language import LanguageModel, to_device
 
 # Pages are multiplied in blocks, each padded to the most readers that one of its pages has. These bounds keep a row's
 # own pages from being padded to the width of a much-shared prefix.

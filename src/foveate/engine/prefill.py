@@ -20,7 +20,7 @@ from foveate.engine.kv import KvPool, KvSequence, read, write
 from foveate.engine.memory import FeatureCache, PrefixCache
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
-from foveate.models.language import PlacedFeatures, to_device
+from foveate.models.runtime.language import PlacedFeatures, to_device
 
 MAX_TOKENS_TO_ENCODE = 16384  # image tokens in one call of the vision tower on a GPU
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foveate.engine.kernels import OnDevices
-from foveate.models.language import LanguageModel
+from foveate.models.runtime.language import LanguageModel
 
 BLANK = 0  # the slot of a sequence that has read nothing. It stays zero
 CHUNK_TOKENS = 64  # transformers' kernel pads each sequence to a multiple of this

@@ -13,7 +13,7 @@ from transformers import TopPLogitsWarper
 
 from foveate.engine.generations import Branch
 from foveate.engine.passes import Decoding
-from foveate.models.language import to_device
+from foveate.models.runtime.language import to_device
 
 
 class Choice(NamedTuple):

@@ -12,7 +12,7 @@ from foveate.engine.edits import Keys
 from foveate.errors import InputError, check, is_number
 from foveate.methods.adaiat_statistics import Statistics, fetch_statistics, missing_statistics, read_statistics
 from foveate.methods.base import AttentionSteering
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from foveate.errors import InputError, describe
 from foveate.files import cache_dir, replacing
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 FORMAT = 1
 MAX_BYTES = 16_000_000

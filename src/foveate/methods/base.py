@@ -14,7 +14,7 @@ from foveate.engine.edits import Edit, Prediction
 from foveate.engine.passes import Decoding, Pass, Plan
 from foveate.errors import InputError, check, is_number, is_whole
 from foveate.focus import Focus
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 from foveate.models.input_format import InputFormat
 from foveate.records import Box
 

@@ -10,7 +10,7 @@ from foveate.engine.passes import Plan
 from foveate.errors import check, check_flags, is_number, is_whole
 from foveate.focus import Focus, bounding_box, magnify
 from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 
 GENERAL = "Write a general description of the image."
 Steps = Literal["start", "end", "full"]

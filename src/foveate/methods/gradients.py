@@ -14,7 +14,7 @@ from torchvision.transforms.functional import gaussian_blur, to_tensor
 from foveate.methods.base import Question
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt
-from foveate.models.language import PlacedFeatures
+from foveate.models.runtime.language import PlacedFeatures
 from foveate.records import Window
 
 LOSS_SCALE = 256.0  # keeps small gradients above zero in float16; a power of two, so it changes no digit

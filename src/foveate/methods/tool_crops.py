@@ -18,7 +18,7 @@ from foveate.errors import InputError, check, is_whole, require
 from foveate.files import cache_dir
 from foveate.methods.base import Answer, Method, Question
 from foveate.methods.cropping import answer_from_crop
-from foveate.models.checkpoint import Checkpoint, Shape, locate
+from foveate.models.checkpoint.description import Checkpoint, Shape, locate
 from foveate.records import Box
 
 YOLO_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"

@@ -14,7 +14,7 @@ from foveate.focus import Focus, Size
 from foveate.methods.base import Answer, Method, Question, check_depth
 from foveate.methods.carve import GENERAL
 from foveate.methods.cropping import answer_from_crop
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 from foveate.records import Box, Window
 
 RATIOS = (1, 1.2, 1.4, 1.6, 1.8, 2)  # of the crop's side to `base`

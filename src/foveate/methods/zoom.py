@@ -6,7 +6,7 @@ from foveate.engine.passes import Plan
 from foveate.errors import check, is_number, is_whole
 from foveate.focus import Focus, coarse_maps, enlarged_crop, square_at_peak
 from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
 from foveate.records import Box
 
 FLOOR = 0.5  # of the mean attention, added to a divisor so that ignored cells cannot stand out

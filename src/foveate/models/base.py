@@ -14,11 +14,11 @@ from torch import Tensor
 
 from foveate.errors import InputError
 from foveate.images import to_rgb
-from foveate.models.checkpoint import Shape
+from foveate.models.checkpoint.description import Shape
+from foveate.models.checkpoint.support import check_architecture, check_layout, has_deepstack, recurrent_layers
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features, Prompt, View
-from foveate.models.language import LanguageModel
-from foveate.models.support import check_architecture, check_layout, has_deepstack, recurrent_layers
+from foveate.models.runtime.language import LanguageModel
 from foveate.models.text import PromptTokenizer
 from foveate.models.tiling import Tiling
 from foveate.records import Window

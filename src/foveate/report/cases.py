@@ -16,7 +16,7 @@ from foveate.focus import Focus
 from foveate.images import load_image
 from foveate.records import Box
 from foveate.report.inputs import Scored, ScoredCell
-from foveate.report.pictures import draw_focus
+from foveate.report.render.pictures import draw_focus
 from foveate.report.summaries import Summary, short_names
 
 FILTERS = ("fixed", "broken", "wrong", "unparsed", "failed", "inactive")

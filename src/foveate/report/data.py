@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from foveate.benchmarks.base import Sample
-from foveate.config import Label
+from foveate.cells import Label
 from foveate.report.inputs import ScoredCell
 from foveate.report.paper import Paper
 from foveate.report.published import agreements

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
-from foveate.config import Config, Label
+from foveate.cells import Config, Label
 from foveate.records import Record
 
 

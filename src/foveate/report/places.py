@@ -11,7 +11,7 @@ from itertools import combinations
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
 
-from foveate.config import Config, Label, flatten
+from foveate.cells import Config, Label, flatten
 from foveate.errors import InputError
 
 BENCHMARK_SETTINGS = ("dataset", "limit", "subset")

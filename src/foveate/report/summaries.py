@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import stdev
 from typing import NamedTuple
 
-from foveate.config import Config, Label
+from foveate.cells import Config, Label
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.metrics import MAIN_SPLITS, Measure, main_measures
 from foveate.report.places import Place, find_places, find_references, variant_settings

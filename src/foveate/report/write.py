@@ -4,19 +4,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from foveate import outputs
-from foveate.report import data, latex, markup
+from foveate.report import data
 from foveate.report.cases import Case, all_cases, file_stem, save_pictures, showcase
 from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
-from foveate.report.page import PagePlot, render_page
 from foveate.report.paper import Paper
 from foveate.report.places import find_places, find_references
 from foveate.report.plots import Plot, make_plots
+from foveate.report.render import latex, markup
+from foveate.report.render.page import PagePlot, render_page
+from foveate.report.render.terminal import print_tables
+from foveate.report.render.viewer import CaseList
 from foveate.report.summaries import Findings, Summary, conclude, read_cells, summarise
 from foveate.report.tables import make_tables
-from foveate.report.terminal import print_tables
-from foveate.report.viewer import CaseList
-from foveate.report.wandb_log import log_sweep, logger_of
+from foveate.report.wandb.runs import log_sweep, logger_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +95,7 @@ def _save_plots(plots: list[Plot], folder: Path) -> list[PagePlot]:
         outputs.remove(stale)
     if not plots:
         return []
-    from foveate.report.drawing import draw  # matplotlib takes a while to import
+    from foveate.report.render.drawing import draw  # matplotlib takes a while to import
 
     saved = []
     for plot in plots:

@@ -13,15 +13,15 @@ from foveate.analysis.figures.carve_entropy import Entropies
 from foveate.analysis.figures.carve_examples import example_plates
 from foveate.analysis.figures.plates import Plates, save_plates
 from foveate.analysis.probes import AttentionEntropy, MentionAttention, ProgressiveMasking
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.building import build_methods
+from foveate.config.settings import BASELINE, CellSpec, Run, Settings
 from foveate.errors import InputError
 from foveate.methods.base import as_window
 from foveate.methods.carve import Carve
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.write import write_report
-from foveate.sweep.building import build_methods
-from foveate.sweep.execute import execute, explain
-from foveate.sweep.settings import BASELINE, CellSpec, Run, Settings
+from foveate.runs.execute import execute, explain
 
 MAX_EXAMPLES = 12
 OF_THE_METHOD = ("method", "steer", "label", "changed")

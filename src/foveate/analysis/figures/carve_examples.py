@@ -15,8 +15,8 @@ from foveate.analysis.rows import Rows
 from foveate.focus import Focus
 from foveate.images import load_image
 from foveate.records import unpack
-from foveate.report import pictures
 from foveate.report.inputs import Scored, ScoredCell
+from foveate.report.render import pictures
 
 PHOTO = 2.3, 2.15  # inches
 SHOWN_LAYERS = 5

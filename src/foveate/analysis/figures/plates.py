@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from foveate import outputs
 from foveate.analysis.rows import Rows, save_rows
-from foveate.report.markup import printable
+from foveate.report.render.markup import printable
 from foveate.report.statistics import Estimate
 
 STYLE: Any = {

@@ -14,22 +14,22 @@ from foveate import outputs
 from foveate.analysis.rows import save_rows
 from foveate.analysis.tuning.space import candidates
 from foveate.analysis.tuning.splits import part_of
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.building import build_methods
+from foveate.config.labels import variant
+from foveate.config.settings import BASELINE, CellSpec, Run, Settings, Share
 from foveate.errors import InputError
 from foveate.methods.base import Steering
+from foveate.plan.planner import Planner
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.metrics import main_metrics, metric
 from foveate.report.statistics import Counts, estimate
 from foveate.report.statistics.differences import compare, correct
 from foveate.report.tables.table import counted, interval_text
 from foveate.report.write import write_report
-from foveate.sweep.building import build_methods
-from foveate.sweep.cluster import under_torchrun
-from foveate.sweep.execute import execute, explain, plan_checked
-from foveate.sweep.labels import variant
-from foveate.sweep.plan import Planner
-from foveate.sweep.saved import set_aside
-from foveate.sweep.settings import BASELINE, CellSpec, Run, Settings, Share
+from foveate.runs.execute import execute, explain, plan_checked
+from foveate.runs.saved import set_aside
+from foveate.workers.cluster import under_torchrun
 
 GUARDED = ("f1", "distinct_1")  # steering can avoid hallucinations by saying less, or by repeating itself
 

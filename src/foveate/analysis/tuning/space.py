@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.compose import MAX_CELLS
+from foveate.config.settings import CellSpec
 from foveate.errors import InputError, check
 from foveate.methods.base import as_window
-from foveate.sweep.compose import MAX_CELLS
-from foveate.sweep.settings import CellSpec
 
 BUILT_IN = ("layers", "alpha", "beta", "lam", "p", "k", "side")  # each is searched for the methods that have it
 WINDOWS = 4

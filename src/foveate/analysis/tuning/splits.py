@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
 from foveate.benchmarks.scoring.questions import UNSCORED
-from foveate.config import Config
+from foveate.cells import Config
+from foveate.config.building import build
+from foveate.config.settings import CellSpec, Component
 from foveate.errors import InputError
-from foveate.sweep.building import build
-from foveate.sweep.settings import CellSpec, Component
 
 
 def part_of(spec: CellSpec, share: float, held_out: bool, targets: bool) -> CellSpec:

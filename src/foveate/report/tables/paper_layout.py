@@ -1,6 +1,6 @@
 """An experiment's figures, laid out as its `paper` settings say."""
 
-from foveate.config import flatten
+from foveate.cells import flatten
 from foveate.report.metrics import Measure, metric
 from foveate.report.paper import Paper
 from foveate.report.places import Contender

@@ -1,0 +1,245 @@
+"""Overrides to one resolved config per cell. Hydra parses the overrides and composes the presets."""
+
+import copy
+import functools
+import itertools
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, OverrideType
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from foveate.cells import Config, flatten
+from foveate.config.labels import labelled
+from foveate.config.overrides import normalise
+from foveate.config.settings import Launcher
+from foveate.errors import InputError
+from foveate.hardware import default_device
+
+CONF = Path(__file__).parents[1] / "conf"
+GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
+INTERNAL = ("name", "_target_", "launcher", "grid", "cells")
+MAX_CELLS = 10_000
+RESOLUTION = ("protocol.max_pixels", "protocol.snap")  # only for models that take an image at its own size
+
+
+def compose(command: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
+    """The distinct cells of a command, in order. Overrides win over an experiment's own."""
+    with _hydra(config_dir) as composer:
+        given = dict(map(composer.axis, overrides))
+        lines = [line | given for line in composer.experiment_lines(command, given)]
+        if sum(math.prod(map(len, line.values())) for line in lines) > MAX_CELLS:
+            raise InputError(f"the sweep is larger than the limit of {MAX_CELLS} cells")
+        cells = []
+        for line in lines:
+            cells += [composer.cell(command, choice) for choice in itertools.product(*line.values())]
+        composer.refuse_unused(given)
+    distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
+    return labelled([_with_hardware(cell) for cell in distinct.values()], composer.used)
+
+
+def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
+    """Run Hydra's own command line, for its launchers and for flags such as --cfg."""
+    argv, sys.argv = sys.argv, [f"foveate {command}", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
+    try:
+        with _one_line_errors():
+            hydra.main(str(CONF), command, version_base="1.3")(task)()
+    finally:
+        sys.argv = argv
+
+
+class _Composer:
+    """Composes each set of presets once, which takes most of the time, and sets plain values on copies of it."""
+
+    def __init__(self, search_path: list[str]) -> None:
+        self._search_path = search_path
+        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+        self._parse = functools.cache(lambda text: parser.parse_overrides([text])[0])
+        self._presets = functools.cache(self._compose)
+        self.used: set[str] = set()
+        self.unknown: dict[str, str] = {}
+
+    def axis(self, text: str) -> tuple[str, list[str]]:
+        """An override's key, and the override once for each of its values."""
+        text = normalise(text)
+        override = self._parse(text)
+        if not override.is_sweep_override():
+            return override.get_key_element().lstrip("+~"), [text]
+        if not override.is_discrete_sweep():
+            raise InputError(f"{text}: list the values to sweep, or use range()")
+        key = override.get_key_element()
+        values = itertools.islice(override.sweep_string_iterator(), MAX_CELLS + 1)
+        return key.lstrip("+"), [f"{key}={value}" for value in values]
+
+    def experiment_lines(self, command: str, given: dict[str, list[str]]) -> list[dict[str, list[str]]]:
+        """The axes of each line of an experiment's `cells`. Without an experiment, there is one empty line."""
+        if "experiment" not in given and command not in ("analyze", "tune"):
+            return [{}]
+        choices = [given.get(group, []) for group in ("experiment", "analysis")]
+        if any(len(choice) > 1 for choice in choices):
+            raise InputError("run one experiment or analysis at a time")
+        preset, _ = self._presets(command, tuple(itertools.chain(*choices)))
+        lines = []
+        for line in _plain(preset.cells) or [{}]:
+            settings = _plain(preset.grid) | line
+            lines.append(dict(self.axis(f"{key}={value}") for key, value in settings.items()))
+        return lines
+
+    def cell(self, command: str, overrides: Sequence[str]) -> Config:
+        """One cell's config. A setting that this cell lacks is left out, and noted in `unknown`."""
+        parsed = [self._parse(text) for text in overrides if not re.fullmatch("method@steer=(null|none)", text)]
+        for override in parsed:
+            if _is_group(override) and not isinstance(override.value(), str):
+                raise InputError(f"{override.input_line}: expected the name of a {override.key_or_group}")
+        structural = sorted(str(override.input_line) for override in parsed if not _is_value(override))
+        preset, defaults = self._presets(command, tuple(structural))
+        config, applied = copy.deepcopy(preset), set()
+        for override in parsed:
+            key = override.key_or_group
+            obstacle = _why_ineffective(override, config)
+            if obstacle:
+                self.unknown[key] = obstacle
+                continue
+            self.used.add(key)
+            if _is_value(override):
+                _set(config, key, override.value())
+                applied.add(key)
+        cell = _plain(config)
+        changed = [key for key, value in flatten(cell).items() if key in applied and value != defaults.get(key)]
+        return {"steer": None} | cell | {"changed": changed, "grid": None, "cells": None}
+
+    def refuse_unused(self, given: Collection[str]) -> None:
+        """A user's setting must apply to some cell. An experiment's may have lost its method to an override."""
+        for key, message in self.unknown.items():
+            group_was_replaced = key not in given and key.partition(".")[0] in given
+            if key not in self.used and not group_was_replaced:
+                raise InputError(message)
+
+    def _compose(self, command: str, overrides: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
+        config = hydra.compose(command, [*self._search_path, *overrides], return_hydra_config=True)
+        OmegaConf.set_struct(config, False)
+        framework = config.pop("hydra")
+        if not framework.sweeper._target_.endswith("BasicSweeper") or framework.sweeper.params:
+            raise InputError("foveate expands sweeps itself: use an experiment's `grid`, or `foveate tune`")
+        for group, choice in framework.runtime.choices.items():
+            group = group.rpartition("@")[2]
+            if choice and group in (*GROUPS, "steer") and group in config and "name" not in config[group]:
+                config[group].name = choice
+        launcher = framework.runtime.choices["hydra/launcher"]
+        config.launcher = None if launcher == "basic" else _resources(framework.launcher) | {"name": launcher}
+        OmegaConf.set_struct(config, True)
+        return config, flatten(_plain(config))
+
+
+def _why_ineffective(override: Override, config: DictConfig) -> str | None:
+    """Why an override could change nothing in this cell, if that is so."""
+    key = override.key_or_group
+    parent, _, name = key.rpartition(".")
+    if parent == "model.authors":
+        protocol = OmegaConf.to_container(config.protocol)
+        read = re.findall(r"model\.authors\.(\w+)", str(protocol))
+        if name not in read:
+            return f"{key} has no effect: protocol={config.protocol.name} reads {', '.join(read) or 'none of these'}"
+    if key in RESOLUTION and override.value() and "model" in config and not _takes_any_size(config.model):
+        return f"{key} has no effect on {config.model.name}, which resizes every image in its own way"
+    if not _is_value(override):
+        return None
+    node = OmegaConf.select(config, parent)
+    known = [str(name) for name in node] if isinstance(node, DictConfig) else []
+    if name in known:
+        return None
+    if not parent:
+        owner = "this command"
+    elif "name" in known:
+        owner = f"{parent}={node.name}"
+    else:
+        owner = parent
+    options = ", ".join(name for name in known if name not in INTERNAL) or "none"
+    return f"unknown option {key}; {owner} has {options}"
+
+
+def _takes_any_size(model: DictConfig) -> bool:
+    return str(model.type).startswith("qwen") or bool(model.get("family"))
+
+
+def _set(config: DictConfig, key: str, value: Any) -> None:
+    present = OmegaConf.select(config, key)
+    if isinstance(present, DictConfig) and not isinstance(value, dict):
+        raise InputError(f"{key} is a group of settings: set one of {', '.join(map(str, present))} in it")
+    OmegaConf.update(config, key, value)
+
+
+def _with_hardware(config: Config) -> Config:
+    """Decide `device=auto` and `dtype=auto`. A launcher's jobs get a GPU if they ask for one."""
+    if "device" not in config:  # `foveate score` runs no model
+        return config
+    device, dtype = config["device"], config["dtype"]
+    if device == "auto" and config["launcher"]:
+        device = "cuda" if Launcher.parse(config["launcher"]).asks_for_gpus else "cpu"
+    elif device == "auto":
+        device = default_device()
+    if dtype == "auto" and device == "cuda":
+        dtype = config["protocol"].get("gpu_dtype") or config["model"]["gpu_dtype"]
+    elif dtype == "auto":
+        dtype = "float32"
+    return config | {"device": device, "dtype": dtype}
+
+
+def _is_group(override: Override) -> bool:
+    return override.key_or_group in GROUPS
+
+
+def _is_value(override: Override) -> bool:
+    structural = _is_group(override) or re.search(r"^hydra\.|/", override.key_or_group)
+    return override.type is OverrideType.CHANGE and not structural
+
+
+def _resources(launcher: DictConfig) -> Config:
+    settings: Any = OmegaConf.to_container(launcher)
+    return {key: settings.get(key) for key in Launcher.model_fields}
+
+
+def _plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+
+
+@contextmanager
+def _hydra(config_dir: Path | None) -> Iterator[_Composer]:
+    if config_dir is not None and not config_dir.is_dir():
+        raise InputError(f"--config-dir {config_dir} is not a folder")
+    if config_dir is not None and str(config_dir.resolve()) not in sys.path:
+        sys.path.append(str(config_dir.resolve()))
+    search_path = [f"hydra.searchpath=['file://{config_dir.resolve()}']"] if config_dir else []
+    outer = GlobalHydra.instance().hydra  # a program that calls foveate may be a Hydra app itself
+    GlobalHydra.instance().clear()
+    try:
+        with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            yield _Composer(search_path)
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        known = error.options or sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+        hint = "; a hub id or folder goes in model.path=" if group == "model" else ""
+        raise InputError(f"unknown {group} {name!r}; there are {', '.join(known)}{hint}") from error
+    except (HydraException, OmegaConfBaseException) as error:
+        key, reason = getattr(error, "full_key", None), str(error).strip().splitlines()[0]
+        raise InputError(f"{key}: {reason}" if key else reason) from error

@@ -1,0 +1,1 @@
+"""One adapter for each model family, which overrides what that family does differently."""

@@ -1,0 +1,121 @@
+"""A saved run, scored again from what the store holds now. This is `foveate report`."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from foveate.cells import Config, flatten
+from foveate.config.settings import Run, ScoringSpec
+from foveate.errors import InputError
+from foveate.plan.cell import Cell
+from foveate.plan.planner import Planner
+from foveate.report.garbage import collecting_rarely
+from foveate.report.inputs import Sweep
+from foveate.runs.collect import collect, collect_files
+from foveate.runs.execute import make_sweep
+from foveate.runs.saved import SavedRun, read_run
+from foveate.store.store import Store
+
+MAY_DIFFER = ("logger", "pictures", "store", "reference")  # from the saved run's
+
+
+@contextmanager
+def restored(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -> Iterator[Sweep]:
+    """The run that was saved in a folder. Its relative paths hold for as long as the block.
+
+    `asked` are the configs of the command line, which set the `overridden` keys.
+    """
+    folder = folder.resolve()
+    saved = saved_run(folder)
+    _apply_overrides(saved, asked, overridden, folder)
+    with where_it_ran(saved):
+        if saved.cells:
+            cells, store = replan(saved, folder)
+            yield make_sweep(saved, collect(cells, store, saved.failures))
+        else:
+            yield make_sweep(saved, collect_files([ScoringSpec.of(config) for config in saved.configs]))
+
+
+def saved_run(folder: Path) -> SavedRun:
+    saved = read_run(folder)
+    if saved is None:
+        raise InputError(f"{folder} holds no run.json: name the output folder of a run")
+    return saved
+
+
+@contextmanager
+def where_it_ran(saved: SavedRun) -> Iterator[None]:
+    """Find files and classes as the run did."""
+    sys.path.extend(path for path in saved.python_path if path not in sys.path)
+    with chdir(saved.folder if Path(saved.folder).is_dir() else "."):
+        yield
+
+
+@collecting_rarely()
+def replan(saved: SavedRun, folder: Path) -> tuple[list[Cell], Store]:
+    """The run's cells under the keys that they had, which takes no model and none of the methods' files."""
+    run = Run.of(saved.configs)
+    planner = Planner(run.settings)
+    cells = []
+    for spec, state in zip(run.cells, saved.cells, strict=True):
+        cell = Cell(spec, state.error, seeded=state.seeded, timed_on=state.timed_on)
+        if state.keys:
+            cell.key, *cell.borrowed = state.keys
+        planner.plan_samples(cell)
+        cells.append(cell)
+    _refuse_if_answers_are_lost(saved, cells, planner, folder)
+    _refuse_if_samples_were_added(saved, cells, planner.store, folder)
+    return cells, planner.store
+
+
+def _apply_overrides(saved: SavedRun, asked: Sequence[Config], overridden: Sequence[str], folder: Path) -> None:
+    changes = {key: asked[0][key] for key in MAY_DIFFER if key in overridden or key == "logger"}
+    if "store" in changes:
+        changes["store"] = str(Path(str(changes["store"])).expanduser().resolve())
+    saved.configs = [config | changes for config in saved.configs]
+    for key in set(overridden) - {"output", "store"}:
+        if not _values(asked, key) <= _values(saved.configs, key):
+            raise InputError(f"the run in {folder} had another {key}: use `foveate run`, which reuses the store")
+
+
+def _values(configs: Sequence[Config], key: str) -> set[str]:
+    """What a setting, or a group's choice, is in these cells."""
+    return {repr(flat.get(f"{key}.name", flat.get(key))) for flat in map(flatten, configs)}
+
+
+def _refuse_if_answers_are_lost(saved: SavedRun, cells: Sequence[Cell], planner: Planner, folder: Path) -> None:
+    """A report never replaces tables by emptier ones."""
+    now = [cell.count_stored(planner.store) for cell in cells]
+    if saved.format == 1:
+        lost = _reported_answers(folder) - sum(now)
+    else:
+        lost = sum(max(0, (state.answers or 0) - count) for state, count in zip(saved.cells, now, strict=True))
+    if lost <= 0:
+        return
+    new_errors = [cell.error for cell, state in zip(cells, saved.cells, strict=True) if cell.error != state.error]
+    unreadable = [reason for cell in cells for _, reason in cell.unreadable]
+    elsewhere = f"they are not in {planner.store.folder.resolve()}, or their questions or images have changed"
+    cause = next(iter(new_errors + unreadable), f"{elsewhere}; if the store has moved, set store=")
+    raise InputError(f"{lost:,} answers of this run cannot be found ({cause}), so {folder} is left as it is")
+
+
+def _refuse_if_samples_were_added(saved: SavedRun, cells: Sequence[Cell], store: Store, folder: Path) -> None:
+    """A cell with unanswered samples has no scores, so its finished table would be lost."""
+    for cell, state in zip(cells, saved.cells, strict=True):
+        was_complete = bool(state.answers) and state.answers == state.samples
+        if was_complete and cell.count_stored(store) < len(cell.samples):
+            raise InputError(
+                f"dataset {cell.label.dataset} has gained samples since this run, so {folder} is left as it is: "
+                "use `foveate run`, which reuses the store"
+            )
+
+
+def _reported_answers(folder: Path) -> int:
+    """Release 0.1.0 did not count its answers in `run.json`."""
+    samples = folder / "samples.jsonl"
+    if not samples.is_file():
+        return 0
+    with samples.open("rb") as lines:
+        return sum(1 for line in lines if json.loads(line).get("prediction") is not None)

@@ -1,0 +1,148 @@
+"""`run.json`, from which `foveate report` starts, and the output folder that it belongs to.
+
+An output folder shows one run. When a different run takes it, the earlier one's files move to `earlier/DATE`.
+"""
+
+import json
+import logging
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+from pydantic import BaseModel, Field
+
+from foveate import outputs
+from foveate.cells import Config
+from foveate.errors import InputError
+from foveate.plan.cell import Cell, Failures
+from foveate.store import upgrade
+from foveate.store.environment import installed_version
+from foveate.store.identity import digest
+from foveate.store.store import Store
+
+FORMAT = 2
+SCORING_LIBRARIES = ("foveate", "numpy", "nltk")
+# These settings change no table.
+EXECUTION = ("workers", "batch_size", "compile", "launcher", "logger", "pictures", "output", "store", "changed")
+
+log = logging.getLogger(__name__)
+
+
+class SavedCell(BaseModel):
+    keys: list[str]
+    error: str | None
+    seeded: bool
+    timed_on: str = ""
+    answers: int | None = None  # how many the store held
+    samples: int | None = None  # how many were asked for
+
+    @classmethod
+    def of(cls, cell: Cell, store: Store) -> Self:
+        return cls(
+            keys=cell.keys,
+            error=cell.error,
+            seeded=cell.seeded,
+            timed_on=cell.timed_on,
+            answers=cell.count_stored(store),
+            samples=len(cell.samples),
+        )
+
+
+class SavedRun(BaseModel):
+    format: int = FORMAT
+    id: str = ""  # equal for runs that make the same tables
+    command: str
+    versions: dict[str, str] = Field(default_factory=lambda: scoring_versions())  # and the hardware, once it is known
+    folder: str = Field(default_factory=lambda: str(Path.cwd()))  # where the relative paths start
+    python_path: list[str] = Field(default_factory=lambda: list(sys.path))
+    remark: str = ""  # on what reuse=any accepted
+    cells: list[SavedCell] = []  # none for `foveate score`
+    failures: Failures = {}
+    configs: list[Config]
+
+    @property
+    def answers(self) -> int:
+        return sum(cell.answers or 0 for cell in self.cells)
+
+
+def run_id(configs: Sequence[Config], contents: object) -> str:
+    """`contents` stands for what the configs do not show, such as the code and the samples."""
+    settings = [{key: value for key, value in config.items() if key not in EXECUTION} for config in configs]
+    return digest([settings, contents])
+
+
+def scoring_versions() -> dict[str, str]:
+    return {"python": sys.version.split()[0]} | {name: installed_version(name) for name in SCORING_LIBRARIES}
+
+
+def read_run(folder: Path) -> SavedRun | None:
+    try:
+        contents = json.loads((folder / "run.json").read_bytes())
+        return SavedRun.model_validate(contents if "format" in contents else upgrade.run_from_v1(contents))
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def check_output(folder: Path) -> None:
+    """Raise InputError if a run's files would take the place of the user's. Writes nothing."""
+    if not _is_from_v1(folder):
+        outputs.check_free(folder / name for name in ("run.json", *outputs.REPORT_FILES))
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other runs out of an output folder for the length of the block."""
+    check_output(folder)
+    lock = FileLock(folder / ".foveate-lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write to output={folder}: {error.strerror}") from error
+    try:
+        if _is_from_v1(folder):
+            upgrade.adopt_v1_output(folder)
+        check_output(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def save_run(run: SavedRun, folder: Path) -> None:
+    """Make a held folder this run's. Tables that this run would not make again are kept."""
+    earlier = read_run(folder)
+    if earlier is None or earlier.id != run.id or earlier.answers > run.answers:
+        files = outputs.own_files(folder)
+        for name in outputs.REPORT_FOLDERS:
+            files += outputs.own_files(folder / name)
+        if any(file.name != "run.json" for file in files):
+            set_aside(files, folder)
+    with outputs.writing(folder / "run.json") as scratch:
+        scratch.write_text(json.dumps(run.model_dump(), default=repr))
+
+
+def set_aside(files: Sequence[Path], folder: Path) -> None:
+    """Move files of an output folder into a new folder under `earlier/`, named for when they were written."""
+    written = time.localtime(max(file.stat().st_mtime for file in files))
+    (folder / "earlier").mkdir(exist_ok=True)
+    place = folder / "earlier" / time.strftime("%Y-%m-%d_%H-%M-%S", written)
+    if place.exists():
+        place = Path(tempfile.mkdtemp(prefix=f"{place.name}_", dir=place.parent))
+    for file in files:
+        moved = place / file.relative_to(folder)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(moved)
+        outputs.adopt(moved)
+    log.warning("%s held an earlier run, whose files are now in %s", folder, place)
+
+
+def _is_from_v1(folder: Path) -> bool:
+    if (folder / outputs.LEDGER).exists():
+        return False
+    saved = read_run(folder)
+    return saved is not None and saved.format == 1

@@ -1,0 +1,1 @@
+"""The answers on disk, and the keys under which they are kept."""

@@ -1,0 +1,216 @@
+"""Finished samples, one JSON line each, in `v2/<cell key>/<writer>.jsonl`. Cells in `v1/` are only ever read.
+
+No file ever has two writers, so there are no locks, and a network file system is as safe as a local one. A writer that
+dies leaves at most a torn last line, which readers pass over.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, KeysView
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from foveate.errors import InputError
+from foveate.files import replacing
+from foveate.records import Record
+from foveate.store.data_files import Read
+from foveate.store.identity import Identity
+from foveate.store.upgrade import identity_from_v1
+
+FORMAT = "v2"
+RECORD_FIELDS = frozenset(field.name for field in fields(Record))
+LEADING_KEY = re.compile(rb'\{"key":"(\w+)"')  # how `encode` starts a line
+READ_BYTES = 1 << 20  # at a time
+
+Index = dict[str, str | None]  # the sample keys that have a record, each with the hardware that made it
+
+
+class StoreError(InputError):
+    """Nothing more can be kept, so the run has to end."""
+
+
+@dataclass(frozen=True)
+class StoredCell:
+    """A cell's `cell.json`."""
+
+    key: str
+    identity: Identity
+    model: str = ""  # the names under which it was first run
+    method: str = ""
+    request: str = ""  # a hash of the config that asked for it, to recognise the same request later
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser()
+        self._writer = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+        self._reads: dict[str, set[Read]] = defaultdict(set)  # those that this writer has noted
+        self._indexes: dict[str, tuple[dict[str, int], Index]] = {}  # with the sizes of the files that were read
+        self._synced: set[Path] = set()
+        self._syncer = ThreadPoolExecutor(1)  # the device does not wait for the disk
+        self._syncing: Future[None] | None = None
+
+    def is_v1(self, cell: str) -> bool:
+        return (self.folder / "v1" / cell).is_dir()
+
+    def cells(self) -> list[StoredCell]:
+        """All cells, the most recently written first."""
+        folders = [path.parent for path in self.folder.glob("v[12]/*/cell.json")]
+        folders.sort(key=lambda folder: folder.stat().st_mtime, reverse=True)
+        described = (self.describe(folder.name) for folder in folders)
+        return [cell for cell in described if cell]
+
+    def describe(self, cell: str) -> StoredCell | None:
+        try:
+            description = json.loads((self._folder(cell) / "cell.json").read_bytes())
+            if self.is_v1(cell):
+                return StoredCell(cell, identity_from_v1(description))
+            return StoredCell(**description | {"identity": Identity(**description["identity"])})
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def read(self, cell: str, wanted: Container[str] | None = None) -> dict[str, Record]:
+        """The records by sample key. Where two runs both made one, the earlier writer's stands.
+
+        A stored cell holds the answers to all datasets, so it saves much time to name the `wanted` keys.
+        """
+        records: dict[str, Record] = {}
+        for line in self._record_lines(cell, wanted):
+            if line["key"] not in records:
+                records[line["key"]] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
+        return records
+
+    def keys(self, cell: str) -> KeysView[str]:
+        """The sample keys that have a record."""
+        return self.index(cell).keys()
+
+    def index(self, cell: str) -> Index:
+        """The files are read again only if they have grown."""
+        sizes = {path.name: path.stat().st_size for path in self._folder(cell).glob("*.jsonl")}
+        if cell not in self._indexes or self._indexes[cell][0] != sizes:
+            index: Index = {}
+            for line in self._record_lines(cell):
+                # Interned, since all cells on one dataset hold the same keys, and most records the same hardware.
+                hardware = line.get("hardware")
+                index.setdefault(sys.intern(line["key"]), sys.intern(hardware) if isinstance(hardware, str) else None)
+            self._indexes[cell] = sizes, index
+        return self._indexes[cell][1]
+
+    def files_read(self, cell: str) -> set[Read]:
+        """The data files that the user's code read while it made this cell's records."""
+        return {Read(**line) for line in self._lines(cell, "*.reads") if line.keys() == set(Read._fields)}
+
+    def last_written(self, cell: str) -> float:
+        folder = self._folder(cell)
+        return max(path.stat().st_mtime for path in [folder / "cell.json", *folder.glob("*.jsonl")])
+
+    def open_cell(self, cell: StoredCell) -> None:
+        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
+            scratch.write_text(json.dumps(asdict(cell), indent=2))
+
+    def note_reads(self, cell: str, reads: set[Read]) -> None:
+        new = reads - self._reads[cell]
+        if new:
+            lines = [orjson.dumps(read._asdict(), option=orjson.OPT_APPEND_NEWLINE) for read in new]
+            self._write({self._folder(cell) / f"{self._writer}.reads": lines})
+            self._reads[cell] |= new
+
+    def append(self, lines: Iterable[tuple[str, bytes]]) -> None:
+        """Write (cell key, encoded record) pairs. They survive this process at once, and the machine moments later."""
+        by_file = defaultdict(list)
+        for cell, line in lines:
+            by_file[self.folder / FORMAT / cell / f"{self._writer}.jsonl"].append(line)
+        self._write(by_file)
+
+    def remove(self, cell: str) -> None:
+        """Delete a cell. Any other file in its folder stays."""
+        folder = self._folder(cell)
+        with self._writing():
+            for pattern in ("[0-9]*-*.jsonl", "[0-9]*-*.reads", "cell.json"):
+                for path in folder.glob(pattern):
+                    path.unlink()
+        with suppress(OSError):
+            folder.rmdir()
+
+    def close(self) -> None:
+        with self._writing():
+            self._wait()
+
+    def _folder(self, cell: str) -> Path:
+        return self.folder / ("v1" if self.is_v1(cell) else FORMAT) / cell
+
+    def _record_lines(self, cell: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
+        for line in self._lines(cell, "*.jsonl", wanted):
+            if isinstance(line.get("key"), str) and isinstance(line.get("prediction"), str):
+                yield line
+
+    def _lines(self, cell: str, pattern: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
+        for path in sorted(self._folder(cell).glob(pattern)):
+            with path.open("rb", buffering=READ_BYTES) as file:
+                for line in file:
+                    if wanted is not None and _is_unwanted(line, wanted):
+                        continue
+                    try:
+                        value = orjson.loads(line)
+                    except orjson.JSONDecodeError:
+                        continue
+                    if isinstance(value, dict):
+                        yield value
+
+    def _write(self, by_file: dict[Path, list[bytes]]) -> None:
+        """No file is held open, since a sweep can have more cells than a process may have files."""
+        with self._writing():
+            for path, lines in by_file.items():
+                with path.open("ab") as file:
+                    file.writelines(lines)
+            self._wait()
+            self._syncing = self._syncer.submit(self._sync, list(by_file))
+
+    def _sync(self, paths: list[Path]) -> None:
+        for path in paths:
+            _flush(path, os.O_WRONLY)
+            if path not in self._synced and os.name == "posix":  # a new name has to reach the disk too
+                _flush(path.parent, os.O_RDONLY)
+                self._synced.add(path)
+
+    def _wait(self) -> None:
+        syncing, self._syncing = self._syncing, None
+        if syncing:
+            syncing.result()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot write to the store {self.folder}: {error.strerror}") from error
+
+
+def encode(key: str, record: Record) -> bytes:
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    line = {"key": key} | {name: value for name, value in values.items() if value is not None}
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _is_unwanted(line: bytes, wanted: Container[str]) -> bool:
+    """Told from the line's start, since parsing it takes far longer."""
+    start = LEADING_KEY.match(line)
+    return start is not None and start[1].decode() not in wanted
+
+
+def _flush(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

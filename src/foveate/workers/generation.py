@@ -1,0 +1,96 @@
+"""From an image and a cell to a record. This is the sweep's and the API's only door to the engine.
+
+Everything that this module imports is part of every cell's key, so it imports nothing that cannot change an answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import xxhash
+from PIL.Image import Image
+
+from foveate.engine.driver import Engine, Outcome
+from foveate.engine.jobs import Scene
+from foveate.engine.memory import Budget
+from foveate.engine.passes import Plan
+from foveate.errors import InputError
+from foveate.images import decode_image
+from foveate.methods.base import Answer, Question
+from foveate.methods.protocol import Wording
+from foveate.models.base import Model
+from foveate.models.checkpoint.loading import load
+from foveate.records import Record
+
+if TYPE_CHECKING:
+    from foveate.config.settings import RunSettings
+    from foveate.plan.cell import Cell
+
+__all__ = ["Outcome", "Scene"]
+
+
+def load_model(cell: Cell, devices: list[str], family: type[Model] | None) -> Model:
+    assert cell.checkpoint is not None
+    return load(cell.checkpoint, cell.spec.dtype, devices, family, cell.spec.model.tiles)
+
+
+def run_scenes(
+    model: Model, scenes: Iterable[Scene], settings: RunSettings, neighbours: int = 1
+) -> Iterator[list[Outcome]]:
+    """Yield outcomes as they finish. Each job's tag has a `cell`.
+
+    `neighbours` counts the workers on this device, this one included.
+    """
+    engine = Engine(model, settings.batch_size, Budget.of(model, neighbours), compile=settings.compile)
+    return engine.run(scenes, cell_of=lambda tag: tag.cell.key)
+
+
+def run_alone(model: Model, scenes: Iterable[Scene]) -> list[Outcome]:
+    """One scene at a time, at batch 1 and with no cache, to measure latency."""
+    engine = Engine(model, 1, Budget.of(model)._replace(cache_bytes=0))
+    with model.running():
+        return [outcome for scene in scenes for outcomes in engine.run([scene]) for outcome in outcomes]
+
+
+def image_loader(read: Callable[[], bytes], name: str) -> Callable[[], Image]:
+    return lambda: decode_image(read(), name)
+
+
+def make_question(cell: Cell, wording: Wording, image: Image) -> Question:
+    seed = sample_seed(cell.spec.seed, image, wording.text) if cell.seeded else 0
+    return cell.spec.protocol.question(image, wording, seed, cell.steer)
+
+
+def sample_seed(seed: int, image: Image, text: str) -> int:
+    """Drawn from the pixels and the prompt, so that a question gets the same answer however it is asked."""
+    digest = xxhash.xxh3_64(image.tobytes())
+    digest.update(f"{seed}/{text}".encode(errors="replace"))
+    return digest.intdigest() >> 1
+
+
+def start_method(cell: Cell, wording: Wording, image: Image) -> Plan[Answer]:
+    return cell.method(make_question(cell, wording, image))
+
+
+def checked_answer(value: object) -> Answer:
+    if not isinstance(value, Answer):
+        raise InputError("a method must return an Answer: end it with `return (yield from question.answer(...))`")
+    return value
+
+
+def to_record(outcome: Outcome, hardware: str) -> Record:
+    if outcome.error:
+        raise outcome.error
+    answer = checked_answer(outcome.value)
+    return Record(
+        answer.text,
+        answer.token_ids,
+        outcome.seconds,
+        answer.box,
+        answer.focus.to_json() if answer.focus else None,
+        answer.inactive,
+        answer.extra,
+        solo_seconds=outcome.solo_seconds,
+        hardware=hardware,
+    )
