@@ -27,7 +27,7 @@ class Presets:
     def config(self, overrides: Iterable[str] = ()) -> Config:
         everything = ("method=baseline", "name=evaluate", *self.overrides, *overrides)
         # The packaged presets never change, so they are composed once. A user's are read again each time.
-        configs = compose("ask", everything, Path(self.folder)) if self.folder else _compose_packaged(everything)
+        configs = compose("ask", everything, [Path(self.folder)]) if self.folder else _compose_packaged(everything)
         if len(configs) != 1:
             raise InputError("overrides cannot sweep here: pass a list of methods or images")
         return copy.deepcopy(configs[0])

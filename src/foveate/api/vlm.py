@@ -14,9 +14,9 @@ from foveate.api.asking import NOT_FOR_QUESTIONS, Picture, Query, answer_all
 from foveate.api.presets import Presets
 from foveate.api.reply import Reply
 from foveate.cells import Config
-from foveate.config.compose import CONF
 from foveate.config.labels import labelled
 from foveate.config.overrides import key_of, refuse_ineffective
+from foveate.config.search_path import CONF
 from foveate.config.settings import CellSpec, Run, run_settings
 from foveate.errors import InputError
 from foveate.methods.base import Method

@@ -73,10 +73,10 @@ def _dispatch(argv: list[str]) -> bool:
 
 
 def _compose_and_run(command: str, arguments: list[str]) -> bool:
-    from foveate.config.compose import CONF, compose
+    from foveate.config.compose import compose
     from foveate.config.overrides import is_sweep, key_of, normalise
 
-    options = _parser(command, CONF).parse_intermixed_args(arguments)
+    options = _parser(command).parse_intermixed_args(arguments)
     sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
     operands = [getattr(options, name) for name in OPERANDS.get(command, ())]
     if command == "report":
@@ -91,30 +91,44 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
     swept = [text for text in overrides if is_sweep(text)]
     if swept and not may_sweep:
         raise InputError(f"{swept[0]} is a sweep: add -m, or put a text with commas in quotes, as key=\"'a, b'\"")
-    configs = compose(command, overrides, options.config_dir)
+    configs = compose(command, overrides, options.config_dirs)
 
     from foveate.cli import commands
 
     text = shlex.join(["foveate", command, *arguments])
-    return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dir, operands))
+    return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dirs, operands))
 
 
 def _run_hydra_flags(command: str, arguments: list[str]) -> None:
     from foveate.config.compose import run_hydra
     from foveate.config.overrides import normalise
+    from foveate.config.search_path import SearchPath
 
     if {"-m", "--multirun"} & set(arguments):
         raise InputError("Hydra's flags show one config: leave out -m, or list a sweep's cells with --dry-run")
-    run_hydra(command, [normalise(text) if "=" in text and text[0] != "-" else text for text in arguments], _nothing)
+    parser = _Parser(prog=f"foveate {command}", add_help=False, allow_abbrev=False)
+    _add_config_dir(parser)
+    options, others = parser.parse_known_args(arguments)
+    overrides = [normalise(text) for text in others if _is_override(text)]
+    flags = [text for text in others if not _is_override(text)]
+    run_hydra(command, [*SearchPath.of(options.config_dirs).overrides, *overrides, *flags], _nothing)
+
+
+def _is_override(argument: str) -> bool:
+    return "=" in argument and not argument.startswith("-")
 
 
 def _nothing(config: object) -> None:
     """Hydra's own flags print and exit before any task runs."""
 
 
-def _parser(command: str, conf: Path) -> argparse.ArgumentParser:
-    groups = [_choices(folder) for folder in sorted(conf.iterdir()) if folder.is_dir()]
-    settings = (conf / f"{command}.yaml").read_text().partition("\n\n")[2]
+def _parser(command: str) -> argparse.ArgumentParser:
+    from foveate.config.search_path import CONF, SearchPath
+
+    installed = SearchPath.of()
+    names = sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
+    groups = [f"{name}: {', '.join(installed.choices(name))}" for name in names]
+    settings = (CONF / f"{command}.yaml").read_text().partition("\n\n")[2]
     parser = _Parser(
         prog=f"foveate {command}",
         description=COMMANDS[command],
@@ -126,11 +140,19 @@ def _parser(command: str, conf: Path) -> argparse.ArgumentParser:
         parser.add_argument(operand)
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, in Hydra's syntax")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
-    parser.add_argument("-cd", "--config-dir", type=Path, help="a folder with your own configs and classes")
+    _add_config_dir(parser)
     parser.add_argument("--dry-run", action="store_true", help="list what would be done, and load no model")
     return parser
 
 
-def _choices(group: Path) -> str:
-    names = sorted(file.stem for file in group.glob("*.yaml"))
-    return f"{group.name}: {', '.join(names)}"
+def _add_config_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-cd",
+        "--config-dir",
+        dest="config_dirs",
+        metavar="DIR",
+        type=Path,
+        action="append",
+        default=[],
+        help="a folder with your own configs and classes; several add up",
+    )

@@ -12,6 +12,7 @@ from foveate import outputs
 from foveate.cells import Config
 from foveate.config.building import build, build_methods
 from foveate.config.overrides import key_of, refuse_ineffective
+from foveate.config.search_path import SearchPath
 from foveate.config.settings import BASELINE, Run, RunSettings, run_settings
 from foveate.errors import InputError
 from foveate.images import ImageFile, load_image
@@ -32,14 +33,13 @@ class Invocation:
     text: str
     overrides: Sequence[str]
     configs: Sequence[Config]
-    config_dir: Path | None
+    config_dirs: Sequence[Path]
     operands: Sequence[str]  # such as the image and the question of `ask`
 
     @property
     def run(self) -> Run:
         for_launcher = [text for text in self.overrides if key_of(text).startswith(("hydra", "experiment"))]
-        if self.config_dir:
-            for_launcher += ["--config-dir", str(self.config_dir)]
+        for_launcher += SearchPath.of(self.config_dirs).overrides
         return Run.of(self.configs, self.text, for_launcher)
 
 

@@ -7,7 +7,7 @@ defaults:
   - decoding: greedy
   - logger: none
   - _self_
-  - experiment: null
+  - experiment@_global_: null # written `experiment=demo`
 
 limit: null # the first N samples
 subset: null # a seeded draw of N samples, made before `limit`

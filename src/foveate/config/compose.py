@@ -23,20 +23,20 @@ from omegaconf.errors import OmegaConfBaseException
 from foveate.cells import Config, flatten
 from foveate.config.labels import labelled
 from foveate.config.overrides import normalise
+from foveate.config.search_path import CONF, SearchPath
 from foveate.config.settings import Launcher
 from foveate.errors import InputError
 from foveate.hardware import default_device
 
-CONF = Path(__file__).parents[1] / "conf"
 GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
 INTERNAL = ("name", "_target_", "launcher", "grid", "cells")
 MAX_CELLS = 10_000
 RESOLUTION = ("protocol.max_pixels", "protocol.snap")  # only for models that take an image at its own size
 
 
-def compose(command: str, overrides: Sequence[str], config_dir: Path | None = None) -> list[Config]:
+def compose(command: str, overrides: Sequence[str], config_dirs: Sequence[Path] = ()) -> list[Config]:
     """The distinct cells of a command, in order. Overrides win over an experiment's own."""
-    with _hydra(config_dir) as composer:
+    with _hydra(SearchPath.of(config_dirs)) as composer:
         given = dict(map(composer.axis, overrides))
         lines = [line | given for line in composer.experiment_lines(command, given)]
         if sum(math.prod(map(len, line.values())) for line in lines) > MAX_CELLS:
@@ -51,10 +51,10 @@ def compose(command: str, overrides: Sequence[str], config_dir: Path | None = No
 
 def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:
     """Run Hydra's own command line, for its launchers and for flags such as --cfg."""
-    argv, sys.argv = sys.argv, [f"foveate {command}", *arguments]
+    argv, sys.argv = sys.argv, [f"foveate {command}", *map(_for_hydra, arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
     try:
-        with _one_line_errors():
+        with _one_line_errors(SearchPath.of()):
             hydra.main(str(CONF), command, version_base="1.3")(task)()
     finally:
         sys.argv = argv
@@ -63,7 +63,7 @@ def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig
 class _Composer:
     """Composes each set of presets once, which takes most of the time, and sets plain values on copies of it."""
 
-    def __init__(self, search_path: list[str]) -> None:
+    def __init__(self, search_path: SearchPath) -> None:
         self._search_path = search_path
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
         self._parse = functools.cache(lambda text: parser.parse_overrides([text])[0])
@@ -90,7 +90,11 @@ class _Composer:
         choices = [given.get(group, []) for group in ("experiment", "analysis")]
         if any(len(choice) > 1 for choice in choices):
             raise InputError("run one experiment or analysis at a time")
-        preset, _ = self._presets(command, tuple(itertools.chain(*choices)))
+        experiment, analysis = choices
+        preset, _ = self._presets(command, (*experiment, *analysis))
+        if experiment:
+            plain, _ = self._presets(command, tuple(analysis))
+            _check_experiment(experiment[0], preset, plain)
         lines = []
         for line in _plain(preset.cells) or [{}]:
             settings = _plain(preset.grid) | line
@@ -128,19 +132,44 @@ class _Composer:
                 raise InputError(message)
 
     def _compose(self, command: str, overrides: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
-        config = hydra.compose(command, [*self._search_path, *overrides], return_hydra_config=True)
+        arguments = [*self._search_path.overrides, *map(_for_hydra, overrides)]
+        config = hydra.compose(command, arguments, return_hydra_config=True)
         OmegaConf.set_struct(config, False)
         framework = config.pop("hydra")
         if not framework.sweeper._target_.endswith("BasicSweeper") or framework.sweeper.params:
             raise InputError("foveate expands sweeps itself: use an experiment's `grid`, or `foveate tune`")
-        for group, choice in framework.runtime.choices.items():
-            group = group.rpartition("@")[2]
-            if choice and group in (*GROUPS, "steer") and group in config and "name" not in config[group]:
-                config[group].name = choice
+        for key, choice in framework.runtime.choices.items():
+            group, _, package = key.partition("@")
+            package = package or group
+            if not choice or group not in GROUPS:
+                continue
+            self._search_path.refuse_ambiguous(group, choice)
+            if isinstance(config.get(package), DictConfig) and "name" not in config[package]:
+                config[package].name = choice
         launcher = framework.runtime.choices["hydra/launcher"]
         config.launcher = None if launcher == "basic" else _resources(framework.launcher) | {"name": launcher}
         OmegaConf.set_struct(config, True)
         return config, flatten(_plain(config))
+
+
+def _for_hydra(argument: str) -> str:
+    """An experiment's settings are the run's own, whether or not its file starts with `# @package _global_`."""
+    return re.sub(r"^experiment=", "experiment@_global_=", argument)
+
+
+def _check_experiment(override: str, preset: DictConfig, plain: DictConfig) -> None:
+    """Refuse an experiment that would run the defaults in place of what its author meant."""
+    written: Any = OmegaConf.to_container(preset)
+    defaults: Any = OmegaConf.to_container(plain)
+    for key, value in written.items():
+        if key in GROUPS and not isinstance(value, dict):
+            raise InputError(f"{override}: choose the {key} in its grid, as in `grid: {{{key}: {value}}}`")
+        is_variable = f"${{{key}" in str(written)
+        if key not in defaults and key not in GROUPS and key != "steer" and not is_variable:
+            raise InputError(f"{override} sets {key}, which is no setting; an experiment has a `grid` and `cells`")
+    changed = {key for key, value in written.items() if value != defaults.get(key)}
+    if changed <= {"name", "note"}:
+        raise InputError(f"{override} sets nothing: give it a `grid` or `cells`")
 
 
 def _why_ineffective(override: Override, config: DictConfig) -> str | None:
@@ -216,28 +245,23 @@ def _plain(node: Any) -> Any:
 
 
 @contextmanager
-def _hydra(config_dir: Path | None) -> Iterator[_Composer]:
-    if config_dir is not None and not config_dir.is_dir():
-        raise InputError(f"--config-dir {config_dir} is not a folder")
-    if config_dir is not None and str(config_dir.resolve()) not in sys.path:
-        sys.path.append(str(config_dir.resolve()))
-    search_path = [f"hydra.searchpath=['file://{config_dir.resolve()}']"] if config_dir else []
+def _hydra(search_path: SearchPath) -> Iterator[_Composer]:
     outer = GlobalHydra.instance().hydra  # a program that calls foveate may be a Hydra app itself
     GlobalHydra.instance().clear()
     try:
-        with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        with _one_line_errors(search_path), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
             yield _Composer(search_path)
     finally:
         GlobalHydra.instance().hydra = outer
 
 
 @contextmanager
-def _one_line_errors() -> Iterator[None]:
+def _one_line_errors(search_path: SearchPath) -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).partition("/")
-        known = error.options or sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+        known = error.options or search_path.choices(group)
         hint = "; a hub id or folder goes in model.path=" if group == "model" else ""
         raise InputError(f"unknown {group} {name!r}; there are {', '.join(known)}{hint}") from error
     except (HydraException, OmegaConfBaseException) as error:

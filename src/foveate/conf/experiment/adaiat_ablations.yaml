@@ -1,4 +1,3 @@
-# @package _global_
 name: adaiat_ablations
 note: >-
   The authors' protocol, released method and dtype (float16 for LLaVA; float32 on a CPU). Departures from their code:

@@ -1,4 +1,3 @@
-# @package _global_
 name: carve_table2
 note: >-
   The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:

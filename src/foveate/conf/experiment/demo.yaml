@@ -1,4 +1,3 @@
-# @package _global_
 name: demo
 note: >-
   An illustration, not a benchmark: small signs drawn on four photos, and two captions.

@@ -1,4 +1,3 @@
-# @package _global_
 # Published gains often rest on a sampled baseline, so every decoding has a baseline of its own here.
 name: rivals
 note: All methods share AdaIAT's protocol, so the other papers' figures, made under their own, are for orientation only.

@@ -1,4 +1,3 @@
-# @package _global_
 # Accuracy against cost: does a crop beat simply giving the model more pixels? See docs/zoom.md.
 name: zoom_cost
 note: The baseline with tiles=true sees the whole image at the model's full resolution. The other rows see no tiles.

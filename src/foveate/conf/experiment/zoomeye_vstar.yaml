@@ -1,4 +1,3 @@
-# @package _global_
 name: zoomeye_vstar
 note: Options are ranked by their loss, as in ZoomEye's code. The examples that teach the model to name cues are ours.
 grid:
