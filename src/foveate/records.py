@@ -23,6 +23,11 @@ class Record:
     extra: dict[str, Any] | None = None  # an analysis's own measurements
     solo_seconds: float | None = None  # its device time, had its cell run alone; None in v1 stores
     hardware: str | None = None  # the GPU or processor that made it; None in v1 stores
+    image_tokens: float | None = None  # that the pass which answers shows to the language model; None in older records
+    # Only in a cell's latency record, which is measured at batch size 1 with nothing cached. None in older records.
+    first_token_seconds: float | None = None  # of device time, until the pass which answers has scored its first token
+    token_seconds: float | None = None  # of device time, for each later token of that pass
+    peak_bytes: int | None = None  # the most memory that tensors took at once, the weights included
 
 
 def pack(array: NDArray) -> dict[str, Any]:
