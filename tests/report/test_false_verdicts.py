@@ -1,5 +1,7 @@
 """Seeded simulations of methods that are truly tied, and of ones that are not."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from report_sweeps import captions, cell, questions, sweep
@@ -37,17 +39,26 @@ def tables_with_a_verdict(make, tables):
     return sum(any(difference.significant for _, _, difference in each.main_differences()) for each in findings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "tables"),
     [
         pytest.param(lambda rng: caption_table(rng, 1), 200, id="captions, one seed"),
         pytest.param(lambda rng: question_table(rng, 1), 200, id="questions, one seed"),
         pytest.param(lambda rng: question_table(rng, 5), 200, id="questions, five seeds"),
-        pytest.param(lambda rng: question_table(rng, 5, seed_effect=1), 100, id="five seeds that matter"),
+        *(
+            pytest.param(partial(question_table, seeds=seeds, seed_effect=effect), 200, id=f"{seeds} seeds, {effect}")
+            for seeds in (2, 3, 5)
+            for effect in (0.3, 1, 3)
+        ),
     ],
 )
 def test_at_most_5_percent_of_tied_tables_hold_a_verdict(make, tables):
     assert tables_with_a_verdict(make, tables) <= 0.05 * tables
+
+
+def test_two_seeds_that_move_all_images_give_few_false_verdicts():
+    assert tables_with_a_verdict(partial(question_table, seeds=2, seed_effect=2), 40) <= 2
 
 
 @pytest.mark.parametrize("seeds", [1, 5])

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from report_sweeps import captions, cell, fail_last, first, questions, sweep
+from report_sweeps import Quiz, captions, cell, fail_last, first, questions, sweep
 from scipy import stats
 
 from foveate.benchmarks.base import Judgement
@@ -147,7 +147,8 @@ def test_fixing_the_same_few_images_under_every_seed_is_no_evidence():
     cells = [cell("baseline", first(20, 40), seed=seed) for seed in range(5)]
     cells += [cell("carve", first(20 + fixed, 40), seed=seed) for seed, fixed in enumerate((1, 2, 1, 2, 1))]
     gain = summarise(sweep(*cells)).placed[1].gains[ACCURACY]
-    assert (gain.estimate.value, gain.estimate.low, gain.verdict) == (3.5, 0, "within noise")
+    assert (gain.estimate.value, gain.verdict) == (3.5, "within noise")
+    assert gain.estimate.low <= 0
 
 
 def test_seeds_that_change_nothing_leave_the_interval_and_p_value_as_they_are():
@@ -190,3 +191,47 @@ def test_no_other_file_stands_in_for_a_reference_that_its_block_lacks():
         del file.config["method"]
     a, *others = summarise(sweep(*files, reference="a")).cells
     assert [each.reference for each in others] == [a, None, None]
+
+
+def gain_over_seeds(rights, seeded=True, **config):
+    """Of a method with that many of 200 right under each seed, against a baseline with 80."""
+    cells = [cell("baseline", first(80, 200), seed=seed, **config) for seed in range(len(rights))]
+    cells += [cell("vcd", first(right, 200), seed=seed, **config) for seed, right in enumerate(rights)]
+    return summarise(sweep(*(replace(each, seeded=seeded) for each in cells))).placed[1].gains[ACCURACY]
+
+
+def test_two_seeds_that_disagree_are_too_few_to_tell_and_five_are_enough():
+    two, five = gain_over_seeds([110, 120]), gain_over_seeds([110, 120, 115, 112, 118])
+    assert (two.verdict, five.verdict) == ("too few to tell", "better")
+    assert "seeds are too few" in two.shortage
+    assert two.estimate.low < 0 < five.estimate.low
+
+
+def test_where_only_the_seeds_differ_the_p_value_is_that_of_students_test():
+    lengths = [52, 55, 57]
+    cells = [captions("baseline", [4] * 60, [0] * 60, seed=seed) for seed in range(3)]
+    cells += [captions("vcd", [4] * 60, [0] * 60, [length] * 60, seed=seed) for seed, length in enumerate(lengths)]
+    gain = summarise(sweep(*cells)).placed[1].gains[Measure("length")]
+    students = stats.ttest_1samp(np.subtract(lengths, 50), 0)
+    assert gain.p_value == pytest.approx(students.pvalue, rel=1e-3)
+    assert gain.estimate[1:3] == pytest.approx(tuple(students.confidence_interval()))
+
+
+def test_seeds_that_only_choose_the_samples_cost_no_verdict():
+    assert gain_over_seeds([110, 120], seeded=False, subset=200).verdict == "better"
+
+
+class InFractions(Quiz):
+    def metrics(self, totals):
+        return {"accuracy": totals["right"] / totals["n"]}
+
+
+@pytest.mark.parametrize(("right", "images"), [(8, 8), (0, 8), (2, 3), (1, 150), (30, 50)])
+def test_an_accuracy_given_as_a_fraction_is_reported_as_the_percentage_is(right, images):
+    cells = [cell("baseline", first(0, images)), cell("mine", first(right, images))]
+    expected = summarise(sweep(*cells)).cells[1]
+    found = summarise(sweep(*(replace(each, benchmark=InFractions()) for each in cells))).cells[1]
+    assert found.estimates["accuracy"] == pytest.approx(expected.estimates["accuracy"])
+    assert found.gains[ACCURACY].estimate == pytest.approx(expected.gains[ACCURACY].estimate)
+    assert found.estimates["accuracy"].value == pytest.approx(100 * right / images)
+    assert ("given as a fraction" in "".join(found.progress.remarks)) == (right > 0)

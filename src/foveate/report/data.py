@@ -66,6 +66,7 @@ def _paired(summary: Summary, in_main_table: set[int]) -> Iterator[dict[str, Any
                 "relative_gain": difference.relative_gain,
                 "n": change.n,
                 "verdict": difference.verdict,
+                "reason": difference.shortage,
                 "p_value": f"{difference.p_value:.4g}",
                 "p_holm": f"{difference.p_holm:.4g}",
                 "main_table": id(difference) in in_main_table,
@@ -147,6 +148,7 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
             "unparsed": judgement.unparsed,
             "box": record.box,
             "inactive": record.inactive,
+            "extra": record.extra,
             "seconds": record.seconds,
             "solo_seconds": record.solo_seconds,
         }

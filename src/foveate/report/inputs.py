@@ -37,6 +37,7 @@ class ScoredCell:
     hardware: list[str] = field(default_factory=list)
     device: str | None = None  # "cpu" or "cuda"; None if unknown or mixed
     notes: list[str] = field(default_factory=list)  # on how another tool's file was read
+    seeded: bool = True  # False if the seed cannot change an answer
 
     @property
     def complete(self) -> bool:

@@ -164,12 +164,14 @@ def _summarise_cell(cell: ScoredCell, place: Place) -> Summary:
         for split in cell.benchmark.splits_of(row.sample):
             ids[split].add(row.sample.id)
     parts = {split: whole.only(ids[split]) for split in sorted(ids)}
+    progress = Progress.of(cell)
+    progress.remarks += [f"{name} is given as a fraction, and is reported in percent" for name in whole.fractions]
     return Summary(
         label=cell.label,
         config=cell.config,
         place=place,
         identity=cell.identity,
-        progress=Progress.of(cell),
+        progress=progress,
         versions=cell.versions,
         hardware=cell.hardware,
         device=cell.device,

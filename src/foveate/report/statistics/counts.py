@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveate.report.inputs import Scored, ScoredCell
+from foveate.report.metrics import metric
 
 Metrics = Callable[[Mapping[str, NDArray]], dict[str, NDArray]]  # as `Benchmark.metrics`
 
@@ -20,10 +21,15 @@ class Counts:
     images: list[object]  # what each sample is drawn with: its image, or its bundle if it has one
     names: list[str]
     values: NDArray  # [samples, names]; NaN where a sample lacks a count
+    seeded: bool = True  # whether another seed could have given other answers
+    fractions: tuple[str, ...] = ()  # rates that the benchmark gives from 0 to 1, and `metrics` in percent
 
     @classmethod
     def of(cls, cell: ScoredCell) -> "Counts":
-        return cls.of_rows(cell.rows, cell.benchmark.metrics if cell.rows else lambda totals: {})
+        metrics = cell.benchmark.metrics if cell.rows else lambda totals: {}
+        counts = replace(cls.of_rows(cell.rows, metrics), seeded=cell.seeded)
+        is_the_users = not metrics.__module__.startswith("foveate.")
+        return counts._in_percent() if is_the_users and counts.ids else counts
 
     @classmethod
     def of_rows(cls, rows: Iterable[Scored], metrics: Metrics) -> "Counts":
@@ -35,6 +41,18 @@ class Counts:
             values[:, column] = [each.get(name, np.nan) for each in counts]
         images = [row.sample.bundle or row.image for row in scored]
         return cls(metrics, [row.sample.id for row in scored], images, names, values)
+
+    def _in_percent(self) -> "Counts":
+        """A known rate that is above 1 neither on any image nor on all together is a fraction."""
+        (images,) = sum_by_image([self])
+        scores = images.evaluate(np.vstack([images.sums, images.sums.sum(axis=0)]))
+        highest = {name: np.nan_to_num(values).max() for name, values in scores.items() if metric(name).rate}
+        fractions = tuple(name for name, value in highest.items() if 0 < round(value, 9) <= 1)
+
+        def in_percent(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+            return {name: 100 * value if name in fractions else value for name, value in self.metrics(totals).items()}
+
+        return replace(self, metrics=in_percent, fractions=fractions) if fractions else self
 
     def only(self, ids: set[str]) -> "Counts":
         """The counts of these samples, without any that none of them has."""

@@ -6,25 +6,32 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr
 
 from foveate.report.inputs import ScoredCell
 from foveate.report.metrics import metric
 from foveate.report.statistics.counts import Counts, ImageSums, count_samples, sum_by_image
 from foveate.report.statistics.intervals import (
+    FEWEST_IMAGES,
     TAIL,
     TIE,
+    UNBOUNDED,
     Estimate,
     bootstrap,
     interval,
-    spread,
+    seeds_matter,
     supporting_images,
     weighted_sums,
+    widened,
 )
+from foveate.report.statistics.seeds import p_value_over_seeds
 
 LEVEL = 0.05
 PERMUTATIONS = 10_000
 FEWEST_CHANGED = 6  # with fewer images, not even a unanimous change has a p-value under LEVEL
+# Why a difference can be too few to tell.
+FEW_IMAGES = f"the metric rests on fewer than {FEWEST_IMAGES} images"
+FEW_CHANGES = f"the interval excludes zero, but fewer than {FEWEST_CHANGED} images differ"
+FEW_SEEDS = "the images alone would give a verdict, but the seeds are too few to rule out their own luck"
 
 
 @dataclass
@@ -37,6 +44,8 @@ class Difference:
     changed_images: int  # those that bear on the difference
     p_value: float
     p_holm: float  # corrected for the other comparisons of its table
+    p_images: float = 1.0  # of the images alone, as if these seeds were the only ones
+    p_images_holm: float = 1.0
 
     @property
     def significant(self) -> bool:
@@ -50,9 +59,18 @@ class Difference:
             if direction:
                 return "better" if direction * self.estimate.value > 0 else "worse"
             return "higher" if self.estimate.value > 0 else "lower"
-        if self.estimate.low is None or (self._excludes_zero and self.changed_images < FEWEST_CHANGED):
-            return "too few to tell"
-        return "within noise"
+        return "too few to tell" if self.shortage else "within noise"
+
+    @property
+    def shortage(self) -> str:
+        """What there is too little of for a verdict. Empty if there is a verdict, or if the difference is noise."""
+        if self.significant:
+            return ""
+        if self.estimate.low is None:
+            return FEW_IMAGES
+        if self._excludes_zero and self.changed_images < FEWEST_CHANGED:
+            return FEW_CHANGES
+        return FEW_SEEDS if self.p_images_holm < LEVEL and self.p_images < self.p_value else ""
 
     @property
     def _excludes_zero(self) -> bool:
@@ -78,7 +96,8 @@ def compare(seeds: Sequence[tuple[Counts, Counts]]) -> dict[str, Difference]:
     pairs = [(ours, theirs) for ours, theirs in pairs if ours.ids]
     if not pairs:
         return {}
-    cells = sum_by_image([counts for pair in pairs for counts in pair])
+    counts = [each for pair in pairs for each in pair]
+    cells = sum_by_image(counts)
     methods, references = cells[::2], cells[1::2]
     our_support, their_support = supporting_images(methods), supporting_images(references)
     samples = count_samples(ours for ours, _ in pairs)
@@ -92,18 +111,30 @@ def compare(seeds: Sequence[tuple[Counts, Counts]]) -> dict[str, Difference]:
         estimate = interval(changes, images, samples)
         if metric(name).rate and estimate.low is not None and estimate.low == estimate.high:
             estimate = _unanimous(estimate, images)
-        p_value = max(swaps.p_value(name), _p_value_over_seeds(changes, images))
+        p_value = p_images = swaps.p_value(name)
+        if seeds_matter(counts, changes):
+            estimate = widened(estimate, changes, (-100, 100) if metric(name).rate else UNBOUNDED)
+            p_value = max(p_images, p_value_over_seeds(changes, images))
         reference = float(values[1::2, 0].mean())
-        differences[name] = Difference(name, estimate, reference, swaps.changed_images(name), p_value, p_value)
+        changed = swaps.changed_images(name)
+        differences[name] = Difference(name, estimate, reference, changed, p_value, p_value, p_images, p_images)
     return differences
 
 
 def correct(family: Sequence[Difference]) -> None:
     """Set each `p_holm` by Holm's method, so that the chance of any false verdict among these is at most LEVEL."""
-    highest = 0.0
-    for rank, difference in enumerate(sorted(family, key=lambda each: each.p_value)):
-        highest = max(highest, (len(family) - rank) * difference.p_value)
-        difference.p_holm = min(highest, 1.0)
+    p_holms = _holm([difference.p_value for difference in family])
+    of_images = _holm([difference.p_images for difference in family])
+    for difference, p_holm, p_images_holm in zip(family, p_holms, of_images, strict=True):
+        difference.p_holm, difference.p_images_holm = p_holm, p_images_holm
+
+
+def _holm(p_values: list[float]) -> list[float]:
+    order = np.argsort(p_values)
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(scaled).clip(max=1)
+    return corrected.tolist()
 
 
 class _Swaps:
@@ -153,14 +184,6 @@ def _coin_flips(images: int) -> NDArray[np.uint8]:
     """[PERMUTATIONS, images] of zeros and ones."""
     random_bytes = np.random.default_rng(0).integers(0, 256, (PERMUTATIONS, math.ceil(images / 8)), dtype=np.uint8)
     return np.unpackbits(random_bytes, axis=1)[:, :images]
-
-
-def _p_value_over_seeds(changes: NDArray, images: int) -> float:
-    """Welch's test on the spread of images and seeds together, for a seed that helps or harms all images at once."""
-    if np.ptp(changes[:, 0]) < TIE:
-        return 0.0
-    of_images, of_seeds, degrees = spread(changes, images)
-    return float(2 * stdtr(degrees, -abs(changes[:, 0].mean()) / math.sqrt(of_images + of_seeds)))
 
 
 def _common_samples(ours: Counts, theirs: Counts) -> tuple[Counts, Counts]:

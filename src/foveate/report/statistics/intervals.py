@@ -1,4 +1,4 @@
-"""95% intervals from a bootstrap over images and, for a mean over seeds, over the seeds too."""
+"""95% intervals from a bootstrap over images, widened for a mean over seeds by the spread between those."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, chdtri, stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from foveate.report.metrics import metric
 from foveate.report.statistics.counts import Counts, ImageSums, count_samples, sum_by_image
+from foveate.report.statistics.seeds import seed_error, seed_margin
 
 RESAMPLES = 4000
 TAIL = 0.025
 FEWEST_IMAGES = 5  # the resamples of fewer images span too little to cover 95%
-SEED_EFFECT_LEVEL = 0.01
 TIE = 1e-9  # figures closer than this differ only by rounding
+UNBOUNDED = (-math.inf, math.inf)
 BLOCK_VALUES = 100_000  # converted to floats at a time, so that they stay in the processor's cache
 
 
@@ -45,6 +46,8 @@ def estimate(seeds: Sequence[Counts], between_images: bool = False) -> dict[str,
         found = interval(values, images, samples)
         if metric(name).rate and found.low == found.high:
             found = _binomial(found, images)
+        if seeds_matter(seeds, values):
+            found = widened(found, values, (0, 100) if metric(name).rate else UNBOUNDED)
         estimates[name] = found
     return estimates
 
@@ -80,46 +83,29 @@ def supporting_images(cells: Sequence[ImageSums]) -> dict[str, int]:
     return {name: int(images.sum()) or len(cells[0].sums) for name, images in defined.items()}
 
 
-class Spread(NamedTuple):
-    """The variance of a mean over seeds, by its two sources."""
-
-    of_images: float
-    of_seeds: float
-    degrees_of_freedom: float
-
-
-def spread(values: NDArray, images: int) -> Spread:
-    """Of `bootstrap`'s values for several seeds. The degrees of freedom are Welch and Satterthwaite's."""
-    seeds = len(values)
-    of_images = float(np.nanvar(values.mean(axis=0)))
-    of_seeds = float(values[:, 0].var(ddof=1)) / seeds
-    most_degrees = max(images - 1, 1)
-    if _seeds_move_all_images(values):  # then the few seeds are the evidence, and Welch's rule is too generous
-        most_degrees = min(most_degrees, seeds - 1)
-    uncertainty = of_images**2 / max(images - 1, 1) + of_seeds**2 / (seeds - 1)
-    degrees = (of_images + of_seeds) ** 2 / uncertainty if uncertainty else math.inf
-    return Spread(of_images, of_seeds, min(degrees, most_degrees))
-
-
-def _seeds_move_all_images(values: NDArray) -> bool:
-    """Whether the seeds differ by more than independent noise on each image explains, by a chi-squared test."""
-    degrees = len(values) - 1
-    deviations = values - values.mean(axis=0)
-    noise = np.nanvar(deviations, axis=1).sum() / degrees
-    return bool(np.sum(deviations[:, 0] ** 2) > noise * chdtri(degrees, SEED_EFFECT_LEVEL) + TIE)
-
-
 def interval(values: NDArray, images: int, samples: int) -> Estimate:
     """The expanded percentile interval (Hesterberg, 2015), since plain percentiles are too narrow for few images."""
-    mean = float(values[:, 0].mean())
+    means = values.mean(axis=0)  # over the seeds
     if images < FEWEST_IMAGES:
-        return Estimate(mean, n=samples)
-    seeds = len(values)
-    degrees = spread(values, images).degrees_of_freedom if seeds > 1 else images - 1
-    tail = NormalDist().cdf(math.sqrt((degrees + 1) / degrees) * stdtrit(degrees, TAIL))
-    means = (values * _seed_draws(seeds)).sum(axis=0) / seeds
+        return Estimate(float(means[0]), n=samples)
+    tail = NormalDist().cdf(math.sqrt(images / (images - 1)) * stdtrit(images - 1, TAIL))
     low, high = np.quantile(means[np.isfinite(means)], [tail, 1 - tail]).round(10)  # so that a tie is exactly 0
-    return Estimate(mean, float(low), float(high), samples)
+    return Estimate(float(means[0]), float(low), float(high), samples)
+
+
+def seeds_matter(cells: Sequence[Counts], values: NDArray) -> bool:
+    """Whether seeds changed the answers. One that only chose the samples is allowed for by resampling the images."""
+    return any(cell.seeded for cell in cells) and seed_error(values) > TIE
+
+
+def widened(found: Estimate, values: NDArray, limits: tuple[float, float]) -> Estimate:
+    """An interval over images, with the margin of the seeds added."""
+    if found.low is None or found.high is None:
+        return found
+    margin = seed_margin(values, TAIL)
+    low = found.value - math.hypot(found.value - found.low, margin)
+    high = found.value + math.hypot(found.high - found.value, margin)
+    return found._replace(low=max(low, limits[0]), high=min(high, limits[1]))
 
 
 @lru_cache(maxsize=16)
@@ -130,14 +116,6 @@ def _image_draws(images: int) -> NDArray[np.uint8]:
     for row in draws[1:]:
         row[:] = np.bincount((rng.random(images) * images).astype(np.intp), minlength=images)
     return draws
-
-
-@lru_cache(maxsize=4)
-def _seed_draws(seeds: int) -> NDArray:
-    """[seeds, 1 + RESAMPLES]: the same for seeds."""
-    draws = np.random.default_rng(1).multinomial(seeds, np.full(seeds, 1 / seeds), 1 + RESAMPLES)
-    draws[0] = 1
-    return draws.T
 
 
 def _binomial(rate: Estimate, images: int) -> Estimate:

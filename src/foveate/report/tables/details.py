@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from foveate.benchmarks.base import some
 from foveate.report.metrics import Measure, metric
 from foveate.report.statistics import Difference
-from foveate.report.statistics.differences import FEWEST_CHANGED, LEVEL
+from foveate.report.statistics.differences import LEVEL
 from foveate.report.summaries import Findings, Summary, by_benchmark, short_names, telling_fields
 from foveate.report.tables.main import missing_figure, positions
 from foveate.report.tables.table import (
@@ -57,23 +57,31 @@ def differences_table(findings: Findings) -> Table:
     table.fine_print = [
         f"A verdict needs a Holm p, the p-value corrected for this table's comparisons, under {LEVEL}.",
         "The intervals are not corrected, so one may exclude zero without a verdict.",
-        f"Too few to tell: fewer than {FEWEST_CHANGED} images differ in that metric.",
+        *_shortages(found for _, _, _, found in compared),
     ]
     return table
 
 
 def other_differences_table(findings: Findings) -> Table:
     shown = {id(difference) for _, _, difference in findings.main_differences()}
-    rows = []
+    rows, listed_here = [], []
     for summary in findings.placed:
         for other, differences in summary.differences.items():
             for measure, difference in differences.items():
                 if id(difference) not in shown:
                     row = _difference_row(summary, other, measure, difference)
+                    listed_here.append(difference)
                     rows.append(row._replace(keys=(row.keys[0], other.place.contender.title, *row.keys[1:])))
     table = _differences("details", "Other differences", ["Method", "Against", "Benchmark", "Metric"], rows)
     table.fine_print = ["These p-values are corrected for all paired comparisons in comparisons.csv."]
+    table.fine_print += _shortages(listed_here)
     return table
+
+
+def _shortages(differences: Iterable[Difference]) -> list[str]:
+    """The reasons that these differences have for being too few to tell."""
+    reasons = dict.fromkeys(difference.shortage for difference in differences if difference.shortage)
+    return [f"Too few to tell: {'; or '.join(reasons)}."] if reasons else []
 
 
 def _differences(kind: str, title: str, keys: list[str], rows: list[TableRow]) -> Table:
