@@ -39,7 +39,7 @@ def job(case, *overrides, task="open", text=None, options=()):
     """The method and the question of a case."""
     method, protocol = preset(f"model={MODELS[case.get('checkpoint', 'tiny-llava')]}", *overrides)
     wording = protocol.word(task, case.get("question", text), options)
-    return method, protocol.question(image(case["image"]), wording, 0, None)
+    return method, protocol.question([image(case["image"])], wording, 0, None)
 
 
 def recorded(method):

@@ -81,7 +81,7 @@ def _reply(query: Query, depth: int, image: Image) -> Plan[Reply]:
     if not query.text.strip() and task != "caption":
         raise InputError("the question is empty")
     wording = cell.spec.protocol.word(task, query.text)
-    question = make_question(cell, wording, image)
+    question = make_question(cell, wording, [image])
     has_no_map = type(cell.method) in (Baseline, Opera) or type(cell.method).__call__ is Steering.__call__
     plan = _with_attention(cell, question, depth) if has_no_map else cell.method(question)
     answer = checked_answer((yield from plan))

@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -22,14 +22,25 @@ Scorer = Literal["standard", "official", "vicrop"]
 @dataclass(frozen=True, slots=True)
 class Sample:
     id: str
-    image: ImageSource
+    image: ImageSource | None  # the first, if there are several
     question: str  # without options or answer instruction; empty for a caption that takes the protocol's prompt
     task: Task = "open"
     answers: tuple[str, ...] = ()  # references; the letter for a choice; the true objects for a caption
     options: tuple[str, ...] = ()  # of a choice, in the order A, B, ...
     split: str = ""  # a part that is also reported on its own
     target: tuple[Box, ...] = ()  # where the things that the question is about lie in the image
-    bundle: str = ""  # shared by samples that are one question asked in several ways, and so are drawn together
+    bundle: str = ""  # shared by samples that are scored together, and so are drawn together
+    more_images: tuple[ImageSource, ...] = ()  # `<image N>` in the text says where the Nth image stands
+    prompt: str = ""  # the whole text that the model gets, if the benchmark and not the protocol words it
+
+    @property
+    def images(self) -> tuple[ImageSource, ...]:
+        return () if self.image is None else (self.image, *self.more_images)
+
+    @property
+    def scene(self) -> Hashable:
+        """Equal for samples on the same images. A sample without any stands alone."""
+        return self.images or self.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +117,7 @@ class Benchmark(ABC):
 
     def image_name(self, sample: Sample) -> str:
         """The name under which other tools know the sample's image. Empty if there is none."""
-        return sample.image.name
+        return sample.image.name if sample.image else ""
 
     def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         """Translate other tools' ids into this benchmark's, and drop answers to parts that were not asked for."""
@@ -124,8 +135,11 @@ def checked_samples(benchmark: Benchmark, name: str) -> list[Sample]:
         raise InputError(f"dataset {name} has no samples")
     tasks = get_args(Task)
     for sample in samples:
-        if not hasattr(sample.image, "read"):
-            problem = f"its image must be an ImageFile(path), not {type(sample.image).__name__}"
+        strangers = [image for image in sample.images if not hasattr(image, "read")]
+        if strangers:
+            problem = f"its image must be an ImageFile(path), not {type(strangers[0]).__name__}"
+        elif sample.more_images and sample.image is None:
+            problem = "it has `more_images` but no first `image`"
         elif sample.task not in tasks:
             problem = f"its task {sample.task!r} is not one of {', '.join(tasks)}"
         elif isinstance(sample.answers, str) or isinstance(sample.options, str):
@@ -138,12 +152,20 @@ def checked_samples(benchmark: Benchmark, name: str) -> list[Sample]:
 
 
 def select(samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0) -> list[Sample]:
-    """A seeded `subset` of the samples, the same on any machine, then its first `limit`. Order is kept."""
+    """A seeded `subset` of the samples, the same on any machine, then its first `limit`. Order is kept.
+
+    A bundle is never cut, so either may give a few samples more than it says.
+    """
     if subset is not None:
         shuffled = sorted(samples, key=lambda sample: _lot(sample.bundle or sample.id, seed))
-        chosen = {sample.id for sample in shuffled[:subset]}
-        samples = [sample for sample in samples if sample.id in chosen]
-    return samples[:limit]
+        samples = _with_their_bundles(shuffled[:subset], samples)
+    return samples[:] if limit is None else _with_their_bundles(samples[:limit], samples)
+
+
+def _with_their_bundles(chosen: list[Sample], samples: list[Sample]) -> list[Sample]:
+    ids = {sample.id for sample in chosen}
+    bundles = {sample.bundle for sample in chosen if sample.bundle}
+    return [sample for sample in samples if sample.id in ids or sample.bundle in bundles]
 
 
 def draw(ids: Iterable[str], count: int, seed: int) -> set[str]:
@@ -160,8 +182,8 @@ def arrange(samples: Sequence[Sample], source: object) -> list[Sample]:
     if not samples:
         raise InputError(f"{source} holds no samples")
     refuse_repeats((sample.id for sample in samples), source)
-    rank = {image: index for index, image in enumerate(dict.fromkeys(sample.image for sample in samples))}
-    return sorted(samples, key=lambda sample: rank[sample.image])
+    rank: dict[Hashable, int] = {}
+    return sorted(samples, key=lambda sample: rank.setdefault(sample.scene, len(rank)))
 
 
 def refuse_repeats(ids: Iterable[str], source: object) -> None:

@@ -110,7 +110,8 @@ class Group:
         heads = _to_host(self._heads) if self._heads else None
         head_maps = _to_host(self._head_maps) if self._head_maps else None
         for row, (branch, step) in enumerate(zip(self.branches, steps, strict=True)):
-            places = branch.generation.contexts[0].prompt.places[0]
+            prompt = branch.generation.contexts[0].prompt
+            places = prompt.places[prompt.watched]
             step.attention = attention[row].take(places, axis=-1)
             if heads is not None:
                 step.heads = heads[row]

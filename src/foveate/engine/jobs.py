@@ -15,10 +15,10 @@ from foveate.models.base import Model
 
 
 class Scene(NamedTuple):
-    """Everything that is to be done on one image. Work is shared within a scene."""
+    """Everything that is to be done on one image, or on one list of images. Work is shared within a scene."""
 
-    load: Callable[[], Image]
-    jobs: Sequence[tuple[Any, Callable[[Image], Plan]]]  # a tag, and how to start
+    load: Callable[[], Image | list[Image]]
+    jobs: Sequence[tuple[Any, Callable[..., Plan]]]  # a tag, and how to start, with an argument for each image
 
 
 @dataclass(eq=False)
@@ -58,7 +58,8 @@ class Job:
 def open_jobs(scene: Scene, opened: OpenScene, model: Model) -> list[Job]:
     """Start all of a scene's jobs together, so that their first passes merge before any runs."""
     try:
-        opened.image = SceneImage(model, scene.load(), len(scene.jobs))
+        loaded = scene.load()
+        opened.image = SceneImage(model, loaded if isinstance(loaded, list) else [loaded], len(scene.jobs))
     except Exception as error:
         return [Job(tag, opened, error=error, done=True) for tag, _ in scene.jobs]
     jobs = [Job(tag, opened, _lazily(start, opened.image.lend())) for tag, start in scene.jobs]
@@ -112,6 +113,6 @@ def _answer(ticket: Ticket, model: Model) -> Any:
     return result_of(ticket.asked, ticket.wanted, ticket.served, model)
 
 
-def _lazily(start: Callable[[Image], Plan], image: Image) -> Plan:
+def _lazily(start: Callable[..., Plan], images: list[Image]) -> Plan:
     """Defer `start` to the first step, where its errors are caught like any other."""
-    return (yield from start(image))
+    return (yield from start(*images))

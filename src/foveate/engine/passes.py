@@ -68,6 +68,7 @@ class Pass:
     forced_eos: bool = False  # end that continuation with EOS, as a whole reply
     history: Sequence[tuple[str, str]] = ()  # earlier turns of the chat: the user's text and the reply
     search: Search | None = None  # chooses the tokens in place of `decoding`
+    numbers: Sequence[int] = ()  # for each image, the N of the `<image N>` that it replaces; by default 1, 2, ...
 
 
 @dataclass(frozen=True)

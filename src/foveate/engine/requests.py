@@ -19,26 +19,28 @@ from foveate.models.inputs import Prompt, View
 
 
 class SceneImage:
-    """The image that a scene's jobs share. It is prepared for the model once, and no job can change another's."""
+    """The images that a scene's jobs share. Each is prepared for the model once, and no job can change another's."""
 
-    def __init__(self, model: Model, image: Image, jobs: int = 0) -> None:
-        image.load()
+    def __init__(self, model: Model, images: Sequence[Image], jobs: int = 0) -> None:
+        for image in images:
+            image.load()
         self._model = model
-        self._image = image
+        self._images = images
         self._views: dict[Hashable, View] = {}
-        # The image, another like it that each job may make, and everything prepared for the scene so far.
-        self.host_bytes = 4 * image.width * image.height * (1 + jobs)
+        # The images, others like them that each job may make, and everything prepared for the scene so far.
+        self.host_bytes = sum(4 * image.width * image.height for image in images) * (1 + jobs)
 
-    def lend(self) -> Image:
-        """An image on the same pixels. Pillow copies a read-only image's pixels before it draws on them."""
-        lent = self._image._new(self._image.im)
-        lent.readonly = 1
+    def lend(self) -> list[Image]:
+        """Images on the same pixels. Pillow copies a read-only image's pixels before it draws on them."""
+        lent = [image._new(image.im) for image in self._images]
+        for image in lent:
+            image.readonly = 1
         return lent
 
     def view(self, image: Image, style: InputFormat) -> View:
         image.load()
-        is_untouched = image.im is self._image.im
-        key = replace(style, template=None, system=None)
+        is_untouched = any(image.im is own.im for own in self._images)
+        key = id(image.im), replace(style, template=None, system=None)
         if is_untouched and key in self._views:
             return self._views[key]
         view = self._model.view(image, style)
@@ -73,7 +75,8 @@ class PassViews:
 
 
 def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
-    own = model.prompt(views.of(request.images, request.style), request.text, request.style, request.history)
+    shown = views.of(request.images, request.style)
+    own = model.prompt(shown, request.text, request.style, request.history, _numbers(request, len(shown)))
     check(not isinstance(request.track, str), "track", request.track, "a list of tokens or texts")
     track = tuple(_tracked_token(token, own, model) for token in request.track)
     forced = _forced_tokens(request, own, model)
@@ -105,6 +108,11 @@ def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
     )
     hash(generation.key)  # an unhashable edit fails here, as this job's error
     return generation
+
+
+def _numbers(request: Pass, images: int) -> Sequence[int]:
+    """The pass's numbers fit its own images, or as many others."""
+    return request.numbers if len(request.numbers) == images else ()
 
 
 def _tracked_token(token: int | str, prompt: Prompt, model: Model) -> int:
@@ -165,7 +173,7 @@ def _companion_prompt(companion: Companion, request: Pass, model: Model, views: 
     shown = views.of(images, style)
     if companion.pixels is not None:
         shown = [views.with_pixels(view, companion.pixels) for view in shown]
-    prompt = model.prompt(shown, text, style, request.history)
+    prompt = model.prompt(shown, text, style, request.history, _numbers(request, len(shown)))
     return model.without_images(prompt) if companion.blind else prompt
 
 
@@ -177,21 +185,21 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
     steps = served.steps[:limit]
     nothing: np.ndarray = np.empty((len(steps), 0))
     attention = heads = head_maps = logits = log_probs = nothing
-    views = wanted.contexts[0].prompt.views
+    prompt = wanted.contexts[0].prompt
     if request.watch:
         select = partial(_select_layers, served.watch.layers, request.watch)
-        attention = views[0].as_map(select([step.attention for step in steps]))
+        attention = prompt.views[prompt.watched].as_map(select([step.attention for step in steps]))
         if request.per_head:
             heads = select([step.heads for step in steps])
         if request.head_maps:
-            head_maps = views[0].as_map(select([step.head_maps for step in steps]))
+            head_maps = prompt.views[prompt.watched].as_map(select([step.head_maps for step in steps]))
     if wanted.track:
         logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)
     token_ids = [step.token for step in steps]
     return Result(
         token_ids=token_ids,
         text=model.tokenizer.decode(token_ids),
-        window=views[0].window if views else None,
+        window=prompt.views[prompt.watched].window if prompt.views else None,
         attention=attention,
         heads=heads,
         logits=logits,

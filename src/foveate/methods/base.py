@@ -38,7 +38,7 @@ class Answer:
 class Question:
     """One sample under one protocol. It makes the passes, so that a method cannot forget a setting."""
 
-    image: Image
+    image: Image  # the first. It is None in a question without images, which a method that `needs_image` never gets
     text: str  # as the model gets it, with options and instruction
     wording: str  # the question alone
     max_new_tokens: int
@@ -48,14 +48,28 @@ class Question:
     steer: Steering | None = None
     ranked_options: tuple[str, ...] = ()  # if the protocol ranks a question's options, `text` does not show them
     crop_only: bool = False  # only the crop is wanted, so `answer` runs no pass
+    more_images: tuple[Image, ...] = ()  # the second, the third and so on
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return () if self.image is None else (self.image, *self.more_images)
 
     def look(self, text: str | None = None, *, steps: int | None = None, **options: Any) -> Pass:
-        """A plain greedy pass over the image, to be watched. `options` are fields of Pass."""
-        plain = Pass([self.image], self.text if text is None else text, steps or self.max_new_tokens, self.style)
+        """A plain greedy pass over the images, to be watched. `options` are fields of Pass.
+
+        `images=` takes the place of the first image, and the others stay. `images=[]` makes a text-only pass.
+        """
+        first = options.pop("images", self.images[:1])
+        if isinstance(first, Image):
+            raise InputError("`images` must be a list, even of one image: write `images=[image]`")
+        others = self.more_images if first else ()
+        numbers = [1] * len(first) + list(range(2, len(others) + 2))
+        text = self.text if text is None else text
+        plain = Pass([*first, *others], text, steps or self.max_new_tokens, self.style, numbers=numbers)
         return replace(plain, **options)
 
     def ask(self, *images: Image, **options: Any) -> Pass:
-        """The pass that answers the question, from `images` if there are any."""
+        """The pass that answers the question. `images`, if there are any, take the place of the first image."""
         settings: dict[str, Any] = {"decoding": self.decoding, "seed": self.seed, "edit": self.steer}
         if images:
             settings["images"] = images
@@ -83,6 +97,7 @@ class Method:
     """A frozen dataclass of settings whose call is a generator: it yields passes and is sent their results."""
 
     seeded: ClassVar[bool] = False  # whether it draws on `question.seed`
+    needs_image: ClassVar[bool] = True  # if so, a question without images is answered plainly, and counts as inactive
 
     def __call__(self, question: Question) -> Plan[Answer]:
         raise NotImplementedError
@@ -165,6 +180,8 @@ class EarlyExitSteering(Steering):
     """Steering by what earlier layers predict. Subclasses write `rescore_from`."""
 
     exits: tuple[int, ...]  # exit i is the hidden state after i layers, so exit 0 is the embedding
+
+    needs_image: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         exits = tuple(self.exits) if isinstance(self.exits, list | tuple | range) else (self.exits,)

@@ -8,5 +8,7 @@ from foveate.methods.base import Answer, Method, Question
 
 @dataclass(frozen=True)
 class Baseline(Method):
+    needs_image = False
+
     def __call__(self, question: Question) -> Plan[Answer]:
         return question.answer()

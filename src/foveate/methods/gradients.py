@@ -13,7 +13,7 @@ from torchvision.transforms.functional import gaussian_blur, to_tensor
 
 from foveate.methods.base import Question
 from foveate.models.base import Model
-from foveate.models.inputs import Features, Prompt
+from foveate.models.inputs import Features, Prompt, View
 from foveate.models.runtime.language import PlacedFeatures
 from foveate.records import Window
 
@@ -22,25 +22,27 @@ LOSS_SCALE = 256.0  # keeps small gradients above zero in float16; a power of tw
 
 def attention_map(question: Question, layer: int, model: Model) -> tuple[NDArray, Window]:
     """The mean over heads of A · max(0, dy/dA), for the last row of one layer."""
-    view = model.view(question.image, question.style)
-    prompt = model.prompt([view], question.text, question.style)
-    (features,) = model.encode([view])
+    views = [model.view(image, question.style) for image in question.images]
+    view = views[0]
+    prompt = model.prompt(views, question.text, question.style)
+    features = dict(zip(views, model.encode(views), strict=True))
     with torch.enable_grad():
         y, weights = _top_log_prob(model, prompt, features, layer)
         (gradient,) = torch.autograd.grad(y * LOSS_SCALE, weights)
-    importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.places[0]]
+    importance = (weights[0].detach() * gradient.relu() / LOSS_SCALE).mean((0, 1))[prompt.places[prompt.watched]]
     return importance.view(view.grid).cpu().numpy(), view.window
 
 
 def pixel_map(question: Question, general: str, stretch: bool, model: Model) -> tuple[NDArray, Window]:
     """|dy/dpixel| for the question over that for the general instruction, on edges, averaged over each token."""
-    view = model.view(question.image, question.style)
+    views = [model.view(image, question.style) for image in question.images]
+    view = views[0]
     norms = []
     with torch.enable_grad():
         pixels = view.pixels.clone().requires_grad_()
-        (features,) = model.encode([replace(view, pixels=pixels)])
+        features = dict(zip(views, model.encode([replace(view, pixels=pixels), *views[1:]]), strict=True))
         for text in (question.text, general):
-            y, _ = _top_log_prob(model, model.prompt([view], text, question.style), features)
+            y, _ = _top_log_prob(model, model.prompt(views, text, question.style), features)
             (gradient,) = torch.autograd.grad(y * LOSS_SCALE, pixels, retain_graph=True)
             norms.append(gradient[0].norm(dim=0).numpy())
     seen = question.image if stretch else question.image.crop(view.window)
@@ -51,7 +53,9 @@ def pixel_map(question: Question, general: str, stretch: bool, model: Model) -> 
     return on_edges.reshape(rows, len(on_edges) // rows, columns, -1).mean((1, 3)), view.window
 
 
-def _top_log_prob(model: Model, prompt: Prompt, features: Tensor, watched: int = -1) -> tuple[Tensor, list[Tensor]]:
+def _top_log_prob(
+    model: Model, prompt: Prompt, features: dict[View, Tensor], watched: int = -1
+) -> tuple[Tensor, list[Tensor]]:
     """y, and the watched layer's last attention row as a leaf of the graph."""
     leaves = []
 
@@ -65,8 +69,9 @@ def _top_log_prob(model: Model, prompt: Prompt, features: Tensor, watched: int =
         leaves.append(scores.softmax(-1).detach().requires_grad_())
         return torch.cat([output[:-1], (leaves[0].to(values.dtype) @ values).flatten(0, 1)[None]])
 
-    image = PlacedFeatures(prompt.places[0], Features(features))
-    hidden = model.language.forward(prompt.ids, prompt.positions, [image], attend)
+    placed = zip(prompt.views, prompt.places, strict=True)
+    images = [PlacedFeatures(places, Features(features[view])) for view, places in placed]
+    hidden = model.language.forward(prompt.ids, prompt.positions, images, attend)
     return model.language.logits(hidden[-1]).log_softmax(-1).max(), leaves
 
 

@@ -11,6 +11,8 @@ DISTURBANCE = "You are a confused objects detector to provide a fuzzy overview o
 class Icd(ContrastiveSteering):
     disturbance: str = DISTURBANCE
 
+    needs_image = False
+
     def companions(self, request: Pass) -> list[Companion]:
         return [Companion(style=replace(request.style, system=self.disturbance))]
 

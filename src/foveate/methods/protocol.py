@@ -1,8 +1,9 @@
 """Everything that a method and its baseline must share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from PIL.Image import Image
 
@@ -59,17 +60,19 @@ class Protocol:
             name = type(method).__name__
             raise InputError(f"{name} changes how tokens are chosen, but under protocol.rank_options none are chosen")
 
-    def word(self, task: str, question: str, options: tuple[str, ...] = ()) -> Wording:
-        """Put a sample's question into the words that the model gets."""
+    def word(self, task: str, question: str, options: tuple[str, ...] = (), prompt: str = "") -> Wording:
+        """Put a sample's question into the words that the model gets, unless its benchmark has its own `prompt`."""
         question = question or self.caption
         if options and self.rank_options:
             return Wording(question, question, self.max_new_tokens[task], options)
+        if prompt:
+            return Wording(prompt, question, self.max_new_tokens[task])
         lines = [f"({letter}) {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
         return Wording("\n".join([question, *lines]) + self.suffix[task], question, self.max_new_tokens[task])
 
-    def question(self, image: Image, wording: Wording, seed: int, steer: Steering | None) -> Question:
+    def question(self, images: Sequence[Image], wording: Wording, seed: int, steer: Steering | None) -> Question:
         return Question(
-            image,
+            images[0] if images else cast(Image, None),
             wording.text,
             wording.question,
             wording.max_new_tokens,
@@ -79,6 +82,7 @@ class Protocol:
             steer,
             wording.ranked_options,
             self.crop_only,
+            tuple(images[1:]),
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL.Image import Image
 
@@ -36,7 +36,7 @@ class ZoomEye(Method):
     def __call__(self, question: Question) -> Plan[Answer]:
         image = question.image
         cues = list(self.cues) if self.cues is not None else (yield from ask_for_cues(question))
-        search = ZoomSearch(question, self.size, self.threshold)
+        search = ZoomSearch(replace(question, more_images=()), self.size, self.threshold)
         nodes: list[Node] = []
         for cue in cues:
             if cue.startswith("all "):

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from foveate.models.checkpoint.description import Shape
 from foveate.models.checkpoint.support import check_architecture, check_layout, has_deepstack, recurrent_layers
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features, Prompt, View
+from foveate.models.marks import Part, lay_out
 from foveate.models.runtime.language import LanguageModel
 from foveate.models.text import PromptTokenizer
 from foveate.models.tiling import Tiling
@@ -137,9 +139,21 @@ class Model:
         square.paste(image.reduce(shrink), (-x // shrink, -y // shrink))
         return square, place
 
-    def prompt(self, views: Sequence[View], text: str, style: InputFormat, history: History = ()) -> Prompt:
+    def prompt(
+        self, views: Sequence[View], text: str, style: InputFormat, history: History = (), numbers: Sequence[int] = ()
+    ) -> Prompt:
+        """`numbers` has, for each view, the N of the `<image N>` that it replaces. By default they count from 1."""
+        parts = lay_out(text, numbers or range(1, len(views) + 1))
+        order = [part for part in parts if isinstance(part, int)]
+        views = [views[index] for index in order]
         placeholders = [self.placeholder(view) for view in views]
-        ids = np.array(self.tokenizer.encode(lambda words: self._render(placeholders, words, style, history), text))
+
+        def render(texts: Sequence[str]) -> str:
+            words = iter(texts)
+            message = [next(words) if isinstance(part, str) else part for part in parts]
+            return self._render(placeholders, message, style, history)
+
+        ids = np.array(self.tokenizer.encode(render, [part for part in parts if isinstance(part, str)]))
         run_lengths: list[int] = []  # for each image token in `ids`
         for view, placeholder in zip(views, placeholders, strict=True):
             runs = placeholder.count(self.processor.image_token)
@@ -152,14 +166,14 @@ class Model:
         ids = ids.repeat(repeats)
         ends = np.cumsum([view.tokens for view in views], dtype=int)
         places = np.split(np.flatnonzero(ids == self.image_id), ends)[:-1]
-        return Prompt(ids, self.positions(ids, views), tuple(views), tuple(places))
+        return Prompt(ids, self.positions(ids, views), tuple(views), tuple(places), order.index(0) if order else 0)
 
     def without_images(self, prompt: Prompt) -> Prompt:
         ids = prompt.ids[prompt.ids != self.image_id]
         return Prompt(ids, self.positions(ids, ()))
 
-    def _render(self, placeholders: Sequence[str], text: str, style: InputFormat, history: History) -> str:
-        filled = self._fill_template(len(placeholders), text, style, history)
+    def _render(self, placeholders: Sequence[str], message: list[Part], style: InputFormat, history: History) -> str:
+        filled = self._fill_template(message, style, history)
         rendered, *after_images = filled.split(self.processor.image_token)
         if len(after_images) != len(placeholders):
             counts = f"{len(after_images)} image tokens for {len(placeholders)} images"
@@ -168,15 +182,18 @@ class Model:
             rendered += placeholder + after
         return self.frame(rendered)
 
-    def _fill_template(self, images: int, text: str, style: InputFormat, history: History) -> str:
+    def _fill_template(self, message: list[Part], style: InputFormat, history: History) -> str:
         if style.template is not None:
             if history:
                 raise InputError("a pass with a history needs the model's own chat template, not protocol.template")
-            return style.template.replace("{images}", self.processor.image_token * images).replace("{text}", text)
+            pieces = [part if isinstance(part, str) else self.processor.image_token for part in message]
+            leading = len(list(takewhile(lambda part: isinstance(part, int), message)))
+            images, text = "".join(pieces[:leading]), "".join(pieces[leading:])
+            return style.template.replace("{images}", images).replace("{text}", text)
         turns = [] if style.system is None else [_turn("system", style.system)]
         for asked, replied in history:
             turns += [_turn("user", asked), _turn("assistant", replied)]
-        turns.append(_turn("user", text, images))
+        turns.append(_turn("user", *message))
         filled = self.processor.apply_chat_template(turns, add_generation_prompt=True, **self.template_variables)
         if style.system is not None and style.system.strip() not in filled:
             raise InputError("this model's chat template leaves out system messages")
@@ -196,5 +213,6 @@ def _on_original(window: Window, fitted_size: tuple[int, int], place: Window) ->
     return x0, y0, x1, y1
 
 
-def _turn(role: str, text: str, images: int = 0) -> dict[str, Any]:
-    return {"role": role, "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}
+def _turn(role: str, *parts: Part) -> dict[str, Any]:
+    content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
+    return {"role": role, "content": content}

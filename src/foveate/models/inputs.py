@@ -51,8 +51,9 @@ class Features:
 class Prompt:
     ids: NDArray[np.int64]  # [tokens]
     positions: NDArray[np.int64]  # [tokens], or [3, tokens] for multimodal RoPE
-    views: tuple[View, ...] = ()
+    views: tuple[View, ...] = ()  # in the order of their tokens
     places: tuple[NDArray[np.int64], ...] = ()  # for each view, the indices of its tokens
+    watched: int = 0  # which view is the pass's first image, on which attention is watched
 
     @property
     def is_image(self) -> NDArray[np.bool_]:

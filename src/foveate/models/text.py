@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +16,16 @@ class PromptTokenizer:
         self._tokenizer = tokenizer
         self._control = re.compile("|".join(re.escape(token) for token in tokenizer.get_added_vocab()))
 
-    def encode(self, render: Callable[[str], str], text: str) -> list[int]:
-        """The ids of `render(text)`. Control tokens inside `text`, such as <image>, are spelled out instead."""
-        if not self._control.search(text):
-            return self._encode_start(render(text))
-        before, after = render(SLOT).split(SLOT)
-        spelled = self._plain.encode(text, add_special_tokens=False).ids
-        return self._encode_start(before) + spelled + self._tokenizer.encode(after, add_special_tokens=False)
+    def encode(self, render: Callable[[Sequence[str]], str], texts: Sequence[str]) -> list[int]:
+        """The ids of `render(texts)`. Control tokens inside the texts, such as <image>, are spelled out instead."""
+        if not any(map(self._control.search, texts)):
+            return self._encode_start(render(texts))
+        before, *afters = render([SLOT] * len(texts)).split(SLOT)
+        ids = self._encode_start(before)
+        for text, after in zip(texts, afters, strict=True):
+            ids += self._plain.encode(text, add_special_tokens=False).ids
+            ids += self._tokenizer.encode(after, add_special_tokens=False)
+        return ids
 
     def encode_reply(self, text: str, after: int) -> list[int]:
         """The ids that a model would write for `text` after a prompt's last token. A space parts the two."""

@@ -1,6 +1,6 @@
 """The planner checks and names everything that it can before a model loads. Every command and the API go through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -46,7 +46,7 @@ class Planner:
         self._checkpoint = checkpoint  # of a model that the caller has loaded
         self._tracer = Tracer(settings.device, in_session=checkpoint is not None)
         self._done: dict[str, Any] = {}
-        self._order: dict[ImageSource, int] = {}
+        self._order: dict[Hashable, int] = {}
         self._digests: dict[ImageSource, str] = {}
 
     def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:
@@ -154,12 +154,17 @@ class Planner:
             cell.items, cell.unreadable = self._once(inputs, lambda: self._name_samples(cell, download, shard))
 
     def _name_samples(self, cell: Cell, download: bool, shard: Shard) -> tuple[list[Item], list[tuple[Sample, str]]]:
-        own = [sample for sample in cell.samples if self._belongs_to(shard, sample.image)]
+        own = [sample for sample in cell.samples if self._belongs_to(shard, sample)]
         if download:
             cell.benchmark.fetch_images(own)
-        errors = self._read_images([sample.image for sample in own])
-        items = [self._item(cell, sample) for sample in own if sample.image not in errors]
-        unreadable = [(sample, errors[sample.image]) for sample in own if sample.image in errors]
+        errors = self._read_images([image for sample in own for image in sample.images])
+        items, unreadable = [], []
+        for sample in own:
+            reasons = [errors[image] for image in sample.images if image in errors]
+            if reasons:
+                unreadable.append((sample, "; ".join(reasons)))
+            else:
+                items.append(self._item(cell, sample))
         return items, unreadable
 
     def _read_images(self, images: list[ImageSource]) -> dict[ImageSource, str]:
@@ -177,8 +182,8 @@ class Planner:
         return errors
 
     def _item(self, cell: Cell, sample: Sample) -> Item:
-        image, seed = self._digests[sample.image], cell.spec.seed
-        wording = cell.spec.protocol.word(sample.task, sample.question, sample.options)
+        image, seed = " ".join(self._digests[image] for image in sample.images), cell.spec.seed
+        wording = cell.spec.protocol.word(sample.task, sample.question, sample.options, sample.prompt)
         if cell.seeded:
             key = sample_key(image, wording, f"seed {seed}")
             v1_key = sample_key(image, wording, v1_sample_seed(seed, sample.id))
@@ -186,8 +191,8 @@ class Planner:
             key = v1_key = sample_key(image, wording, 0)
         return Item(sample, image, wording, key, v1_key)
 
-    def _belongs_to(self, shard: Shard, image: ImageSource) -> bool:
-        position = self._order.setdefault(image, len(self._order))
+    def _belongs_to(self, shard: Shard, sample: Sample) -> bool:
+        position = self._order.setdefault(sample.scene, len(self._order))
         return position % shard.of == shard.number
 
     def _once(self, inputs: object, compute: Callable[[], T]) -> T:

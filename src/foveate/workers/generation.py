@@ -5,7 +5,8 @@ Everything that this module imports is part of every cell's key, so it imports n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import xxhash
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from foveate.plan.cell import Cell
 
 __all__ = ["Outcome", "Scene"]
+
+NO_IMAGE = "the question has no image"
 
 
 def load_model(cell: Cell, devices: list[str], family: type[Model] | None) -> Model:
@@ -53,24 +56,38 @@ def run_alone(model: Model, scenes: Iterable[Scene]) -> list[Outcome]:
         return [outcome for scene in scenes for outcomes in engine.run([scene]) for outcome in outcomes]
 
 
-def image_loader(read: Callable[[], bytes], name: str) -> Callable[[], Image]:
-    return lambda: decode_image(read(), name)
+def image_loader(read: Callable[[], Sequence[bytes]], names: Sequence[str]) -> Callable[[], list[Image]]:
+    return lambda: list(map(decode_image, read(), names))
 
 
-def make_question(cell: Cell, wording: Wording, image: Image) -> Question:
-    seed = sample_seed(cell.spec.seed, image, wording.text) if cell.seeded else 0
-    return cell.spec.protocol.question(image, wording, seed, cell.steer)
+def make_question(cell: Cell, wording: Wording, images: Sequence[Image]) -> Question:
+    seed = sample_seed(cell.spec.seed, images, wording.text) if cell.seeded else 0
+    return cell.spec.protocol.question(images, wording, seed, cell.steer)
 
 
-def sample_seed(seed: int, image: Image, text: str) -> int:
+def sample_seed(seed: int, images: Sequence[Image], text: str) -> int:
     """Drawn from the pixels and the prompt, so that a question gets the same answer however it is asked."""
-    digest = xxhash.xxh3_64(image.tobytes())
+    digest = xxhash.xxh3_64()
+    for image in images:
+        digest.update(image.tobytes())
     digest.update(f"{seed}/{text}".encode(errors="replace"))
     return digest.intdigest() >> 1
 
 
-def start_method(cell: Cell, wording: Wording, image: Image) -> Plan[Answer]:
-    return cell.method(make_question(cell, wording, image))
+def start_method(cell: Cell, wording: Wording, *images: Image) -> Plan[Answer]:
+    question = make_question(cell, wording, images)
+    return cell.method(question) if images else _without_image(cell, question)
+
+
+def _without_image(cell: Cell, question: Question) -> Plan[Answer]:
+    """Whatever needs an image is left out, and the answer says so."""
+    steer_is_idle = cell.steer is not None and cell.steer.needs_image
+    if steer_is_idle:
+        question = replace(question, steer=None)
+    if cell.method.needs_image:
+        return (yield from question.answer(inactive=NO_IMAGE))
+    answer = checked_answer((yield from cell.method(question)))
+    return replace(answer, inactive=NO_IMAGE) if steer_is_idle else answer
 
 
 def checked_answer(value: object) -> Answer:

@@ -74,7 +74,7 @@ class Worker:
     def _generate(self, model: Model, todos: list[Todo]) -> None:
         by_image = defaultdict(list)
         for todo in todos:
-            by_image[todo.item.image_digest].append(todo)
+            by_image[todo.item.image_digest or todo.item.key].append(todo)
         scenes = map(_scene, by_image.values())
         for outcomes in generation.run_scenes(model, scenes, self.settings, neighbours(self.settings, self.rank)):
             self._keep(outcomes, device_name(str(model.device)))
@@ -122,14 +122,15 @@ def load_model(cell: Cell, settings: RunSettings, rank: LocalRank) -> Model:
 
 
 def _scene(todos: Sequence[Todo]) -> Scene:
-    """All the work on one image."""
+    """All the work on one image, on one list of images, or on one question that has none."""
     item = todos[0].item
-    load = generation.image_loader(partial(_read_unchanged, item), item.sample.image.name)
+    load = generation.image_loader(partial(_read_unchanged, item), [image.name for image in item.sample.images])
     return Scene(load, [(todo, partial(generation.start_method, todo.cell, todo.item.wording)) for todo in todos])
 
 
-def _read_unchanged(item: Item) -> bytes:
-    data = item.sample.image.read()
-    if image_digest(data) != item.image_digest:
-        raise InputError(f"image {item.sample.image.name} changed during the run")
-    return data
+def _read_unchanged(item: Item) -> list[bytes]:
+    files = [image.read() for image in item.sample.images]
+    if " ".join(map(image_digest, files)) != item.image_digest:
+        names = " or ".join(image.name for image in item.sample.images)
+        raise InputError(f"image {names} changed during the run")
+    return files
