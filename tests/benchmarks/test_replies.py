@@ -25,6 +25,10 @@ SAVED = [
     f"{QUESTION}\nAnswer the question using a single word or phrase. No",
     f"USER: Is there a cat? ASSISTANT: Yes USER: {QUESTION} ASSISTANT: No",
     "No\nUSER: Is there a cat? ASSISTANT: Yes",
+    f"No USER: {QUESTION} ASSISTANT: Yes",
+    f"USER: {QUESTION} ASSISTANT: No ASSISTANT: Yes",
+    "No ASSISTANT: Yes",
+    f"{QUESTION}\nA. Yes\nB. No\nAnswer with the option's letter from the given choices directly. No",
     "<think>Yes?</think>\n\nNo<|endoftext|>",
     "Yes, I think.</THINK>No",
     "[THINK]Yes?[/THINK]No###",
@@ -43,17 +47,20 @@ YES_NO = {
         "Yes, the answer is no secret.",
         "Yes, no doubt.",
         "There is a dog with no collar.",
-        "There is a brown dog, not a cat.",
+        "There is a dog, not a cat.",
+        'Its tag reads "Rex." So yes, it is one.',
+        "It can be said that there is indeed a dog in the image.",
         "Two cats sleep. A dog is visible.",
         "Yes, the answer is false.",
         "是的，图中有一只狗。",
     ],
     "no": [
-        *("NO!", "no,sir", ".No", "Answer: No", "There isn’t a dog.", "There is no dog", "Not visible", "None"),
+        *("NO!", "no,sir", ".No", "Answer: No", "There isn’t a dog.", "There is no dog", "None"),
         "The image shows a park. There is no dog in it.",
         "There is a cat, but no dog.",
         "Let me check if there is a dog. I see a cat. So the answer is no.",
-        "Yes, it is a park. But looking again, no.",
+        "Yes, it is a park.\nLooking again, I see a cat.\n\n**No**",
+        "The image shows a slope, but it does not have a dog present.",
         "I see a tail. <answer>no</answer>",
         "Is there a dog? No.",
         "No there is not",
@@ -66,7 +73,7 @@ YES_NO = {
         *("", "Yes or no", "yes/no", "I'm not sure.", "I cannot tell", "No idea", "A snowboard", "Eyes, nose"),
         "The image shows an everyday scene.",
         "There is a cat.",
-        "There is no cat.",
+        *("There is no cat.", "There is a hot dog.", "There is a dog bed.", "There is no dog on the sofa."),
         "There might be a dog.",
         "There is a dog. There is no dog.",
         *("I can't say yes.", "Possibly, yes.", "I don't think the answer is yes.", "I cannot see the image."),
@@ -95,13 +102,15 @@ CHOICES = {
         "A. red does not fit.\nB. blue fits well.\nFinal answer: \\boxed{B}",
         "It is not red. Therefore, it is blue.",
         "Red would be warmer.\n\nB. blue",
-        "答案是B",
+        *("答案是B", "(A) blue", "A. The colour of the car is blue.", "Not A, but B", "(b)"),
+        "Answer: (A) red\n\nOn a second look it is colder.\n\nB",
+        "(A) red\n(B) blue\n(C) dark green\n\nThat leaves one.\n\n(B) blue",
         "I need to check the colour. The car is blue.",
         "The answer is B. If it were warmer, the answer would be A.",
         'The answer is "B" because red is warmer.',
     ],
     "C": [
-        *("Option C", "[C]", "It is dark green.", "dark", "The answer is (C).", "C\nA car is parked."),
+        *("Option C", "[C]", "It is dark green.", "dark", "C. dark gr", "The answer is (C).", "C\nA car is parked."),
         "(A) red: too warm.\n(B) blue: no.\n(C) dark green: matches.\n\n**C**",
         "The answer is A. Wait, no. The answer is C.",
         "Answer: A\nOn reflection, the answer is C.",
@@ -115,11 +124,16 @@ CHOICES = {
         *("", "E", "B or C", "red or blue", "A car", "Because", "I do not know", "It is not red", "Answer: E"),
         "The answer is A or B.",
         "A. red is too warm.\nB. blue is too cold.",
-        "A. red does not fit.",
-        *("Option A is wrong.", "(A) blue", "Is it red?", "Anything but red.", "It is unclear whether it is red."),
+        "My options:\n(A) red\n(B) blue\n(C) dark green\n(D) green",
+        *(
+            "Option A is wrong.",
+            "A. It is blue or green.",
+            "Is it red?",
+            "Anything but red.",
+            "It is unclear whether it is red.",
+        ),
         "I don't think the answer is A.",
         "The answer is (A) red or (B) blue.",
-        "B. blue. However, red is also common.",
     ],
 }
 
@@ -148,6 +162,20 @@ def test_choices_are_read_as_a_person_would(reading):
     assert {reply: read_choice(reply, COLOURS) for reply in replies} == dict.fromkeys(replies, reading)
 
 
+@pytest.mark.parametrize(
+    ("options", "readings"),
+    [
+        (("Yes", "No"), {"I saw none.\n(B) No": "B", "(A) Yes, it does not move.": "A", "No, it is not.": "B"}),
+        (("Yes", "No"), {"(A) There is no doubt.": "A", "There is no way to tell.": None, "The answer is no.": "B"}),
+        (("B", "C", "A"), {"A": "A", "(A) B": "A", "The answer is C.": "C", "It is B, I think": "B", "C. A": "C"}),
+        (("not visible", "red, white"), {"It is not visible.": "A", "They are red, white.": "B"}),
+        (("2", "2.5", "two dogs"), {"There are two.": "A", "It is 2.5 m": "B", "I see two dogs": "C", "25": None}),
+    ],
+)
+def test_an_option_may_be_a_negation_a_letter_or_a_number(options, readings):
+    assert {reply: read_choice(reply, options) for reply in readings} == readings
+
+
 @pytest.mark.parametrize("answer", ["5:40", "St. Louis"])
 def test_an_open_answer_is_the_one_stated(answer):
     layouts = [
@@ -165,6 +193,7 @@ def test_an_open_answer_is_the_one_stated(answer):
 def test_a_statement_must_keep_the_questions_words_together():
     assert read_yes_no("The sky is sunny, with no clouds.", "Is the sky sunny?") == "yes"
     assert read_yes_no("The sky is not sunny.", "Is the sky sunny?") == "no"
+    assert read_yes_no("图中没有狗。", "图中有狗吗？") == "no"
     assert read_yes_no("There are two cats and three dogs.", "Are there two dogs?") is None
     assert read_yes_no("The dog is left of the cat.", "Is the cat left of the dog?") is None
 

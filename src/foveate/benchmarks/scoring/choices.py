@@ -1,152 +1,92 @@
-"""Reads a reply as one option's letter, as a person would. None means that it chooses none, or several."""
+"""Reads a reply as one option's letter. None means that it chooses none, or several."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
 from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 
-from foveate.benchmarks.scoring.claims import CONTRAST, NEGATION, UNSURE
-from foveate.benchmarks.scoring.replies import CONCLUDING, after_label, marked_answer, phrased_answer
-from foveate.benchmarks.scoring.vqa import CACHED, tidy
+from foveate.benchmarks.scoring.replies import ANSWER_END, marked_answer, statements
+from foveate.benchmarks.scoring.vqa import CACHED, NUMBERS, tidy
 
-# A capital that stands alone, other than the words "A" and "I"; or a small letter that is closed off.
-NOT_THE_WORD_A = r"(?![AI] (?!(?:is|or|and|not|but|because|since|as)\b)\w)"
-LETTER = rf"(?<![\w'’-])({NOT_THE_WORD_A}[A-Z](?![\w'’]|[-.]\w)|[a-z](?=[.):\]](?!\w)|\s*$))"
-ALTERNATIVES = re.compile(rf"{LETTER}[)\]]?(?:,| or| and|/) ?[(\[]?{LETTER}")
-OR_ANOTHER = re.compile(rf"\bor (?:\w+ )?[(\[]?{LETTER}")
-REASON = re.compile(r"\b(?:because|since|as|not)\b")
-LEADING_LETTER = re.compile(rf"(?i:option |choice )?[(\[\"“`]?{LETTER}")
-OPENING_LETTER = re.compile(rf"(?i:option |choice )?[(\[]?{LETTER}(?:[.):,\]\n]| -|$)")
-CHOICE_PHRASE = re.compile(r"\b(?:(?:option|choice) is|i (?:choose|pick|select))\b[\s:]*(?=(\S.*))", re.IGNORECASE)
-REJECTION = re.compile(r"\b(?:wrong|incorrect|unlikely|ruled out)\b")
-# The full stop in "A. red" ends no sentence.
-SENTENCE_END = re.compile(r"(?<=[.!?])(?<!^[A-Za-z]\.)\s+")
+# A capital that stands alone, other than the words "A" and "I"; or a small letter in brackets.
+NOT_THE_WORD_A = r"(?![AI] (?!(?:is|or|and|not|but|because|since|as)\b)[\w(])"
+LETTER = re.compile(rf"(?<![\w'’-])({NOT_THE_WORD_A}[A-Z](?![\w'’]|[-.]\w)|(?<=\()[a-z](?=\)))")
+OPENING_LETTER = re.compile(
+    r"(?i)[-•#>$*\s]*(?:option |choice )?[(\[\"“'`]?([a-z])(?:[.):\]\"”'`$。](?!\w)|(?=,| -| \(|$))"
+)
+ANOTHER_LETTER = re.compile(rf"(?:^, ?|^ and |\bor |\bthen )\(?{LETTER.pattern}")
+CLAUSE_END = re.compile(r",|(?=\b(?:because|since|rather than|instead of)\b)")
+# A clause with one of these words gives a reason or rejects an option, so it chooses none.
+ASIDE = re.compile(
+    r"(?i)\b(?:because|since|not|cannot|no|neither|wrong|incorrect|unlikely|but|than|instead)\b|n['’]t\b"
+)
+SPELLED = {digits: f"(?:{digits}|{word})" for word, digits in NUMBERS.items()}
+
+Options = dict[str, str]  # each letter's text, tidied
 
 
 @lru_cache(CACHED)
 def read_choice(reply: str, options: tuple[str, ...]) -> str | None:
-    """The option that the reply states last as its answer; failing that, the only one that it names."""
-    by_letter = {letter: tidy(option) for letter, option in zip(LETTERS, options, strict=False)}
-    text = reply.replace("*", "").replace("\r", "").strip()
-    whole = _whole(reply.strip(), by_letter) or _whole(text, by_letter)
-    if whole:
-        return whole
-    marked = marked_answer(text)
+    """A choice alone on the last line; else the marked answer; else a leading letter; else the one option named."""
+    by_letter = dict(zip(LETTERS, map(tidy, options), strict=False))
+    reply = unicodedata.normalize("NFKC", reply).replace("**", "")
+    lines = [line.strip() for line in reply.splitlines() if line.strip()] or [""]
+    listed = "".join(opening[1].upper() if opening else " " for opening in map(OPENING_LETTER.match, lines))
+    # A reply that goes through the options chooses neither the first of them nor the last.
+    ends_a_list = len(lines) > 1 and listed[-2:] in LETTERS and not OPENING_LETTER.fullmatch(lines[-1])
+    opens_a_list = listed.startswith("A") and "B" in listed
+
+    last = _alone(lines[-1], by_letter)
+    if last and not ends_a_list:
+        return last
+    marked = marked_answer(reply, lambda answer: _stated(answer, by_letter))
     if marked is not None:
-        correction = phrased_answer(after_label(text)) or ""
-        return _stated(correction, by_letter) or _stated(marked, by_letter)
-    for phrased in (phrased_answer(text), *CHOICE_PHRASE.findall(text)[-1:]):
-        stated = _stated(phrased or "", by_letter)
-        if stated:
-            return stated
-    opening, conclusion = _opening(text, by_letter), _conclusion(text, by_letter)
-    if opening and conclusion and opening != conclusion:
-        return None
-    if _mislabelled(text, by_letter):
-        return None
-    return conclusion or opening or _named(text, by_letter)
+        return _stated(marked, by_letter)
+    if not opens_a_list and (listed[0] in by_letter or _alone(ANSWER_END.split(lines[0])[0], by_letter)):
+        return _stated(lines[0], by_letter)
+    abridged = {letter for letter, option in by_letter.items() if f" {tidy(reply)} " in f" {option} "}
+    return _only(_named(reply, by_letter) or abridged)
 
 
-def _whole(text: str, options: dict[str, str]) -> str | None:
-    """The text is nothing but a letter, or nothing but an option."""
-    bare = text.strip("()[].:\"'$。 ").upper()
-    if bare in options:
-        return bare
-    said = tidy(text)
-    return next((letter for letter, option in options.items() if said in (option, f"{letter.lower()} {option}")), None)
-
-
-def _stated(text: str, options: dict[str, str]) -> str | None:
-    """Reads what follows words such as "the answer is"."""
-    if not text:
-        return None
-    first = SENTENCE_END.split(text)[0]
-    leading = LEADING_LETTER.match(first)
-    whole = _whole(text, options) or _whole(first, options)
-    if whole or not leading:
-        return whole or _named(first, options)
-    offers_another = ALTERNATIVES.match(first, leading.start(1)) or OR_ANOTHER.search(REASON.split(first)[0])
-    if offers_another or _mislabelled(first, options):
-        return None
-    return _only([leading[1].upper()], options)
-
-
-def _mislabelled(text: str, options: dict[str, str]) -> bool:
-    """The text is one option's letter with another option's words."""
+def _alone(text: str, options: Options) -> str | None:
+    """The text is nothing but a letter, an option's words, or both. A lone letter is never an option's words."""
     opening = OPENING_LETTER.match(text)
-    if not opening:
-        return False
-    words = tidy(text[opening.end() :])
-    return words in options.values() and words != options.get(opening[1].upper())
+    letter = opening[1].upper() if opening else ""
+    beside = tidy(text[opening.end() :].strip(" .:-")) if opening else tidy(text)
+    if letter in options and options[letter].startswith(beside):  # the token limit may have cut the words short
+        return letter
+    return next((letter for letter, option in options.items() if option and option in (tidy(text), beside)), None)
 
 
-def _conclusion(text: str, options: dict[str, str]) -> str | None:
-    """A last sentence that is a bare choice, or that opens with a word such as "therefore"."""
-    parts = [sentence for line in text.splitlines() for sentence in SENTENCE_END.split(line) if sentence.strip()]
-    if len(parts) < 2:
+def _stated(text: str, options: Options) -> str | None:
+    """Reads a text that opens with its answer. Where the letter and the words beside it disagree, the words count."""
+    opening, alone = OPENING_LETTER.match(text), _alone(text, options)
+    if alone or not opening:
+        return alone or _only(_named(ANSWER_END.split(text)[0], options))
+    letter, beside = opening[1].upper(), ANSWER_END.split(text[opening.end() :])[0]
+    if letter not in options or ANOTHER_LETTER.search(beside):
         return None
-    last = parts[-1].strip()
-    concluding = CONCLUDING.match(last)
-    if concluding:
-        return _named(last[concluding.end() :], options)
-    if len(_listed_letters(text)) > 1:  # a review of the options ends in one of them without choosing it
-        bare = last.strip("()[].").upper()
-        return bare if bare in options else None
-    if OPENING_LETTER.match(last) and not _rejects(last):
-        return _stated(last, options)
-    return _whole(last, options)
+    worded = _named(re.sub(r"\(\w\)", "", beside.lower()), options)
+    return letter if letter in worded or not worded else _only(worded)
 
 
-def _opening(text: str, options: dict[str, str]) -> str | None:
-    opening = OPENING_LETTER.match(text)
-    if not opening or len(_listed_letters(text)) > 1 or ALTERNATIVES.match(text, opening.start(1)):
-        return None
-    letter = opening[1].upper()
-    first = SENTENCE_END.split(text.partition("\n")[0])[0]
-    # "B, not A" chooses B, and so does "B. no parking" if that is the option. "B. red does not fit" does not.
-    after_option = _phrase(first[opening.end() :]).partition(_phrase(options.get(letter, "")))[2]
-    if _rejects(after_option) and not re.match(r"(?:not|because|since|as) ", after_option):
-        return None
-    return _only([letter], options)
+def _named(text: str, options: Options) -> set[str]:
+    """The options that the text names, by their letters or their words, and does not set aside."""
+    for letter in sorted(options, key=lambda letter: -len(options[letter])):  # "dark green" before "green"
+        if options[letter] and options[letter].upper() not in options:
+            text = _words_of(options[letter]).sub(f"({letter})", text)
+    clauses = [clause for statement in statements(text) for clause in CLAUSE_END.split(statement)]
+    letters = {letter.upper() for clause in clauses if not ASIDE.search(clause) for letter in LETTER.findall(clause)}
+    return letters.intersection(options)
 
 
-def _listed_letters(text: str) -> set[str]:
-    """The letters that open lines. Several mean that the reply goes through the options."""
-    openings = (OPENING_LETTER.match(line.lstrip("-• ")) for line in text.splitlines() if len(line.strip()) > 3)
-    return {opening[1].upper() for opening in openings if opening}
+@lru_cache(CACHED)
+def _words_of(option: str) -> re.Pattern[str]:
+    """Finds the option as whole words. The "no" of "no doubt" is not the option "No"."""
+    words = r"[\s,-]+".join(SPELLED.get(word) or re.escape(word) for word in option.split())
+    end = r"(?! \w)" if option == "no" else ""
+    return re.compile(rf"(?<![a-z\d'’])(?<!\d[.,]){words}(?![a-z\d]|[.,]\d){end}", re.IGNORECASE)
 
 
-def _named(text: str, options: dict[str, str]) -> str | None:
-    """The only option that the text names, by its letter or its words."""
-    if ALTERNATIVES.search(text) or len(_listed_letters(text)) > 1:
-        return None
-    text = " ".join(sentence for sentence in SENTENCE_END.split(text) if not UNSURE.search(sentence.lower()))
-    if _rejects(text) or CONTRAST.search(text.lower()):
-        return None
-    said = _phrase(text)
-    phrases = {letter: _phrase(option) for letter, option in options.items()}
-    named = {letter: phrase for letter, phrase in phrases.items() if phrase.strip() and phrase in said}
-    # "dark green" also holds the option "green".
-    longest = [letter for letter, phrase in named.items() if sum(phrase in other for other in named.values()) == 1]
-    abridged = [letter for letter, phrase in phrases.items() if said.strip() and said in phrase]
-    bracketed = re.findall(r"[(\[]([A-Z])[)\]]", text)
-    standing = [letter.upper() for letter in re.findall(LETTER, text)]
-    for letters in (bracketed, longest, standing, abridged):
-        letter = _only(letters, options)
-        if letter:
-            return letter
-    return None
-
-
-def _rejects(text: str) -> bool:
-    return bool(NEGATION.search(text.lower()) or REJECTION.search(text.lower()))
-
-
-def _phrase(text: str) -> str:
-    """Padded with spaces, so that `in` matches whole words."""
-    return " {} ".format(" ".join(re.findall(r"\w+", tidy(text))))
-
-
-def _only(letters: Iterable[str], options: dict[str, str]) -> str | None:
-    offered = set(letters).intersection(options)
-    return offered.pop() if len(offered) == 1 else None
+def _only(letters: set[str]) -> str | None:
+    return next(iter(letters)) if len(letters) == 1 else None

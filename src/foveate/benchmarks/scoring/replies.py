@@ -1,9 +1,11 @@
 """Finds the reply in what a tool saved, and the final answer in a reply. The `standard` scorer reads only these."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from foveate.benchmarks.scoring.vqa import CACHED
+from foveate.thoughts import THOUGHT_START, end_of_thought
 
 # The instructions that tools append to a question.
 BRIEF_ANSWER = (
@@ -11,125 +13,79 @@ BRIEF_ANSWER = (
     r"|answer with the option['’]s letter from the given choices directly\.?"
 )
 ANSWER_YES_OR_NO = r"(?:please )?answer (?:with )?yes or no\.?|please answer this question with one word\.?"
+INSTRUCTION = f"(?:{BRIEF_ANSWER}|{ANSWER_YES_OR_NO})"
 
+CHAT_OPENING = re.compile(r"(?is)(?:\W|<\|?\w+\|?>)*?(?:(?:system|user|human|assistant|inst)\b|a chat |you are a)")
+BEFORE_QUESTION = re.compile(r"(?i)(?:\s|<\w+>|question:|user:)*")
+AFTER_QUESTION = re.compile(rf"(?is)(?:.*?{INSTRUCTION})?(?:\s*(?:{INSTRUCTION}|(?:short )?answer:))*")
 ASSISTANT_TURN = re.compile(
+    r"ASSISTANT:|(?im:(?:^|(?<=[.?!>#。？])) *assistant(?::|\r?\n|<\|end_header_id\|>)"
+    r"|(?:\n|<start_of_turn>)model\r?\n|<[|｜]assistant[|｜]>:?|\[/inst\])"
+)
+USER_TURN = re.compile(r"USER:|\[INST\]|(?im:(?:^|###|(?<=[.?!] ))[ #]*(?:user|human)(?::|\r?\n)|^question:)")
+PADDING = re.compile(r"(?i)(?:\s*<(?:s|bos|pad|unk)>)*\s*")
+END_TOKEN = re.compile(r"(?i)</s>|###\s*\Z|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_|eot|end(?!_of_box))[^<>]*[|｜]>")
+
+ANSWER_MARK = re.compile(
     r"""
-    (?-i:ASSISTANT:)
-    | (?:^|[.?!>\#。？])[ \t]* assistant:
-    | (?:^|<\|im_start\|>|<start_of_turn>|(?<=[.?!。？])) assistant\r?\n
-    | (?:\n|<start_of_turn>) model\r?\n
-    | <[|｜]assistant[|｜]>:? | assistant<\|end_header_id\|> | \[/inst\]
+    (?:<answer>|<conclusion>|<\|begin_of_box\|>) (?= (?P<tagged>(?s:.*?)) (?:</\w+>|<\|end_of_box\|>|\Z) )
+    | \\boxed\s*\{ (?P<boxed>(?:[^{}]|\{[^{}]*\})*) \}
+    | (?: \banswer[*"]*\s*: | ^[#*\ ]*(?:final\ )?answer\**\r?$ | 答案\**[:：] ) [\s*]* (?= (?P<labelled>\S.*) )
+    | (?: \b(?:answer|(?:correct|best)\ (?:option|choice))\ (?:to\ [^.\n]{1,150}?\ )?(?:is|would\ be)\b | 答案[是为] )
+      [\s*:：]* (?!\S+\ (?:if|unless)\b) (?= (?P<phrased>\S.*) )
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-USER_TURN = re.compile(r"(?-i:USER:)|^[ #]*(?:user|human)(?::|\r?\n)", re.IGNORECASE | re.MULTILINE)
-FURTHER_QUESTION = re.compile(r"\nquestion: *(.*)", re.IGNORECASE)
-BEFORE_QUESTION = re.compile(r"(?:\s|<\w+>|question:|user:)*", re.IGNORECASE)
-INSTRUCTIONS = re.compile(rf"(?:\s*(?:{BRIEF_ANSWER}|{ANSWER_YES_OR_NO}|(?:short )?answer:))*", re.IGNORECASE)
-LISTED_OPTIONS = re.compile(r"\s*\(?A[.)] .*\s+\(?B[.)] .*(?:\s+\(?[C-Z][.)] .*)*", re.IGNORECASE)
-THINKING_START = re.compile(r"<(?:think|thinking|reasoning)>|◁think▷|\[think\]", re.IGNORECASE)
-THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>|◁/think▷|\[/think\]", re.IGNORECASE)
-PADDING = re.compile(r"(?:\s*(?:<s>|<bos>|<pad>|<unk>))*", re.IGNORECASE)
-END_TOKEN = re.compile(
-    r"</s>|\#{3}\s*\Z|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_end|eot_id|end|end.?of.?(?:text|sentence|turn))[|｜]>",
-    re.IGNORECASE,
+LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}")
+SUPPOSING = r"\b(?:if|unless|whether|otherwise|maybe|perhaps|possibly)\b|(?:not|n['’]t) (?:think|say|believe|sure)\b"
+DOUBT = re.compile(rf"(?i){SUPPOSING}|\b(?:might|may|could|doubt|unsure|unclear|at first)\b|[?？]")
+# A statement ends with its sentence, or at a word after which an earlier "if" no longer applies.
+STATEMENT_END = re.compile(
+    r"(?i)(?<=[.!?])[\"”]?\s+|(?<=[。！？])|[\n;]|(?<!anything )\b(?:but|so|therefore|however)\b"
 )
-PLAIN_WORDS = re.compile(r"[\w .,'-]*")
-LONGEST_BRIEF_REPLY = 5  # words
-
-ANSWER_TAG = re.compile(
-    r"(?:<answer>|<conclusion>|<\|begin_of_box\|>)(.*?)(?:</answer>|</conclusion>|<\|end_of_box\|>|\Z)",
-    re.IGNORECASE | re.DOTALL,
-)
-BOXED = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}", re.IGNORECASE)
-LATEX_TEXT = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}", re.IGNORECASE)
-ANSWER_LABEL = re.compile(
-    r"""(?:\banswer[*"]*\s*:|^[#* ]*(?:final )?answer\**\r?$|答案\**[:：])[\s*]*(?=(\S.*))""",
-    re.IGNORECASE | re.MULTILINE,
-)
-ANSWER_PHRASE = re.compile(r"(?:\banswer (?:is|would be)\b|答案[是为])[\s*:：]*(?=\S)", re.IGNORECASE)
-
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-# Words that open a conclusion or a correction, which outranks whatever was said before it.
-CONCLUDING = re.compile(
-    r"(?:\W*(?:so|therefore|thus|hence|overall|finally|actually|wait|however|but|in (?:conclusion|summary|short)"
-    r"|(?:up)?on (?:a )?(?:closer|second) \w+|looking (?:again|closer|more closely))\b)+\W*",
-    re.IGNORECASE,
-)
-# Words that open a new step within a sentence, to which an earlier "if" or "maybe" no longer applies.
-NEXT_STEP = re.compile(r"\b(?:so|therefore|thus|hence|but|yet|wait|actually)\b|, and\b|;", re.IGNORECASE)
-# Words after which "the answer is yes" is not the reply's own answer.
-SUPPOSING = re.compile(
-    r"\b(?:if|unless|whether|maybe|perhaps|possibly|otherwise)\b|(?:not|n['’]t) (?:think|say|believe|sure)\b",
-    re.IGNORECASE,
-)
-CONDITIONAL_ANSWER = re.compile(r"\S+ (?:only )?(?:if|unless)\b", re.IGNORECASE)
-LONGEST_SENTENCE = 300  # characters. A model that repeats itself may never end one
+LONGEST_STATEMENT = 300  # characters. A model that repeats itself may never end one
 BOLD_LAST_LINE = re.compile(r"(?:\A|\n)\*\*([^*\n]+)\*\*\.?\Z")
-# An open answer ends where a reason or a new sentence begins. The full stop in "St. Louis" ends nothing.
-OPEN_ANSWER_END = re.compile(r",? (?:because|since)\b|(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|Mt))[.!?] +(?=[A-Z])|[。\n]")
+# An answer ends where a reason or a new sentence begins. The full stop in "St. Louis" ends nothing.
+ANSWER_END = re.compile(r",? (?:because|since)\b|(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|Mt))[.!?] +(?=[A-Z])|[。\n]")
 
 
 def reply_span(text: str, question: str = "") -> slice:
-    """Where the reply lies: after any echoed prompt and thinking block, and before any end token."""
-    start = _end_of_prompt(text, question)
-    for thinking in THINKING_END.finditer(text, start):
-        start = thinking.end()
-    start = _skip(PADDING, text, start)
-    # Thinking that was cut off is no reply, and neither is a further turn that the model made up.
-    stops = [END_TOKEN.search(text, start), THINKING_START.search(text, start), USER_TURN.search(text, start + 1)]
-    stops += [found for found in FURTHER_QUESTION.finditer(text, start + 1) if _find(question, found[1]) < 0]
+    """Where the reply lies: after any echoed prompt and thought, and before an end token or a made-up turn."""
+    start = _skip(PADDING, text, end_of_thought(text, _end_of_prompt(text, question)))
+    stops = [mark.search(text, start) for mark in (END_TOKEN, THOUGHT_START)]
+    stops += [turn.search(text, start + 1) for turn in (USER_TURN, ASSISTANT_TURN)]
     return slice(start, min((stop.start() for stop in stops if stop), default=len(text)))
 
 
 def reply_alone(text: str, question: str = "") -> str:
-    if len(text) < len(question) and PLAIN_WORDS.fullmatch(text):  # most replies, and nothing else can be in them
-        return text.strip()
+    if text.rstrip(".").isalnum():  # most replies, and nothing else can be in them
+        return text
     return text[reply_span(text, question)].strip()
 
 
-def marked_answer(reply: str) -> str | None:
-    r"""What the reply marks as its final answer, with `<answer>`, `\boxed{}` or "Answer:"."""
-    answer = None
-    for pattern in (ANSWER_TAG, BOXED, ANSWER_LABEL):  # each may lie inside the one before
-        found = pattern.findall(reply if answer is None else answer)
-        if found:
-            answer = LATEX_TEXT.sub(r"\1", found[-1]).strip(" \t\r\n*")
-    return answer
-
-
-def after_label(reply: str) -> str:
-    """The lines after the last "Answer:", in which a reply may still correct itself."""
-    labels = list(ANSWER_LABEL.finditer(reply))
-    if not labels or ANSWER_TAG.search(reply) or BOXED.search(reply):
-        return ""
-    return reply[labels[-1].end(1) :]
-
-
-def phrased_answer(reply: str) -> str | None:
-    """What follows the last "the answer is". Unlike a marked answer, it may be a mere turn of phrase."""
-    for phrase in reversed(list(ANSWER_PHRASE.finditer(reply))):
-        stated = reply[phrase.end() :].partition("\n")[0]
-        if not is_supposed(reply[: phrase.start()]) and not CONDITIONAL_ANSWER.match(stated):
-            return stated
+def marked_answer(reply: str, is_answer: Callable[[str], object] = bool) -> str | None:
+    """The last answer that the reply marks. "The answer is" may be a turn of phrase, so an answer must follow it."""
+    for mark in reversed(list(ANSWER_MARK.finditer(reply))):
+        answer = LATEX_TEXT.sub(r"\1", mark[mark.lastindex or 0]).replace("**", "").strip()
+        before = STATEMENT_END.split(reply[: mark.start()][-LONGEST_STATEMENT:])[-1]
+        if not mark["phrased"] or (is_answer(answer) and not re.search(SUPPOSING, before.lower())):
+            return answer
     return None
-
-
-def is_supposed(before: str) -> bool:
-    """Whether what follows these words is only supposed, as after "If it were red," or "I don't think"."""
-    sentence = SENTENCE_END.split(before[-LONGEST_SENTENCE:])[-1]
-    return bool(SUPPOSING.search(NEXT_STEP.split(sentence)[-1]))
 
 
 @lru_cache(CACHED)
 def open_answer(reply: str) -> str:
-    """The final stated answer to an open question, or else the whole reply."""
+    """The marked answer to an open question, or else a last line in bold, or else the whole reply."""
     marked = marked_answer(reply)
-    stated = phrased_answer(reply if marked is None else marked) or marked
-    if stated is not None:
-        return OPEN_ANSWER_END.split(stated.replace("**", ""))[0].strip().removesuffix('"}')
+    if marked is not None:
+        return ANSWER_END.split(marked)[0].strip().removesuffix('"}')
     bold = BOLD_LAST_LINE.search(reply)
     return bold[1] if bold else reply
+
+
+def statements(text: str) -> list[str]:
+    """The parts of the text that neither ask, doubt nor suppose."""
+    return [part for part in STATEMENT_END.split(text) if not DOUBT.search(part)]
 
 
 def asking_line(question: str) -> str:
@@ -139,40 +95,16 @@ def asking_line(question: str) -> str:
     return (asking or lines)[-1]
 
 
-def sentences(text: str) -> list[str]:
-    return [sentence.strip() for sentence in SENTENCE_END.split(text) if sentence.strip()]
-
-
 def _end_of_prompt(text: str, question: str) -> int:
-    """0 unless the text opens with the prompt, as the decoded whole output of `generate` does."""
-    asked = _find(question, text)
-    turn = ASSISTANT_TURN.search(text, asked) if asked >= 0 else None
+    """0 unless the text opens with a chat or with the question, as the decoded whole output of `generate` does."""
+    asked = text.lower().find(question.lower()) if question else -1
+    opens_with_question = asked >= 0 and BEFORE_QUESTION.fullmatch(text, 0, asked)
+    if not opens_with_question and not CHAT_OPENING.match(text):
+        return 0
+    turn = ASSISTANT_TURN.search(text, max(asked, 0))
     if turn:
         return turn.end()
-    turn = ASSISTANT_TURN.search(text)
-    if turn and not _opens_with_brief_reply(text):
-        return turn.end()
-    if asked < 0 or not BEFORE_QUESTION.fullmatch(text, 0, asked):
-        return 0
-    after_options = _skip(LISTED_OPTIONS, text, asked + len(question))
-    after_instructions = _skip(INSTRUCTIONS, text, after_options)
-    # Without an instruction after them, the options may be the reply's own review of them.
-    return after_instructions if after_instructions > after_options else asked + len(question)
-
-
-def _find(question: str, text: str) -> int:
-    if not question or len(question) > len(text):
-        return -1
-    return text.lower().find(question.lower())
-
-
-def _opens_with_brief_reply(text: str) -> bool:
-    """As in "Yes USER: ...", where the model answers and then makes up a further turn."""
-    turn = USER_TURN.search(text)
-    if not turn:
-        return False
-    words = re.findall(r"\w+", re.sub(r"<[^<>]*>", "", text[: turn.start()]))
-    return 0 < len(words) <= LONGEST_BRIEF_REPLY and words[0].lower() not in ("system", "you")
+    return _skip(AFTER_QUESTION, text, asked + len(question)) if opens_with_question else 0
 
 
 def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
