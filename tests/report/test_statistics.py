@@ -207,13 +207,13 @@ def test_two_seeds_that_disagree_are_too_few_to_tell_and_five_are_enough():
     assert two.estimate.low < 0 < five.estimate.low
 
 
-def test_where_only_the_seeds_differ_the_p_value_is_that_of_students_test():
+def test_where_only_the_seeds_differ_the_p_value_is_twice_that_of_students_test():
     lengths = [52, 55, 57]
     cells = [captions("baseline", [4] * 60, [0] * 60, seed=seed) for seed in range(3)]
     cells += [captions("vcd", [4] * 60, [0] * 60, [length] * 60, seed=seed) for seed, length in enumerate(lengths)]
     gain = summarise(sweep(*cells)).placed[1].gains[Measure("length")]
     students = stats.ttest_1samp(np.subtract(lengths, 50), 0)
-    assert gain.p_value == pytest.approx(students.pvalue, rel=1e-3)
+    assert gain.p_value == pytest.approx(2 * students.pvalue, rel=1e-3)
     assert gain.estimate[1:3] == pytest.approx(tuple(students.confidence_interval()))
 
 

@@ -35,13 +35,16 @@ def seed_margin(values: NDArray, tail: float) -> float:
 
 
 def p_value_over_seeds(changes: NDArray, images: int) -> float:
-    """The level at which the margins of images and seeds together just reach the mean difference."""
-    of_images = float(np.nanstd(changes.mean(axis=0))) * _critical_values(max(images - 1, 1))
-    of_seeds = seed_error(changes) * _critical_values(len(changes) - 1)
+    """The level at which the margins of images and seeds together just reach the mean difference.
+
+    The seeds' margin is taken at half that level: Student's t assumes normal seeds, and rates near 0 or 100 are not.
+    """
+    of_images = float(np.nanstd(changes.mean(axis=0))) * _critical_values(max(images - 1, 1), 1)
+    of_seeds = seed_error(changes) * _critical_values(len(changes) - 1, 0.5)
     return float(np.interp(abs(changes[:, 0].mean()), np.hypot(of_images, of_seeds), LEVELS))
 
 
 @lru_cache(maxsize=64)
-def _critical_values(degrees: int) -> NDArray:
-    """Student's t for each two-sided level in LEVELS."""
-    return np.abs(stdtrit(degrees, LEVELS / 2))
+def _critical_values(degrees: int, share: float) -> NDArray:
+    """Student's t for this share of each two-sided level in LEVELS."""
+    return np.abs(stdtrit(degrees, share * LEVELS / 2))
