@@ -1,15 +1,44 @@
 """The usual slips in a first method or benchmark get a message that names the cause."""
 
+import re
 from pathlib import Path
 
 import pytest
-from cli_runs import foveate
+from cli_runs import Output, foveate
 
 MISSPELT_HOOK = """
 @dataclass(frozen=True)
 class Mine(foveate.Steering):
     def rescore_logits(self, logits, blind):
         return -logits
+"""
+BESIDE_A_VALID_HOOK = """
+@dataclass(frozen=True)
+class Mine(foveate.Steering):
+    def rescore(self, logits, blind):
+        return -logits
+
+    def hiden(self, state, layer):
+        return super().hiden(state, layer)
+"""
+WITH_HELPERS = """
+def flipped(steering, logits):
+    return [steering.sign() * row for row in logits]
+
+@dataclass(frozen=True)
+class Mine(foveate.Steering):
+    def rescore(self, logits, blind):
+        return self.factor * logits
+
+    @property
+    def factor(self):
+        return self.half()
+
+    def half(self):
+        return 0.5
+
+    def sign(self):
+        return -1
 """
 NO_DATACLASS = """
 class Mine(foveate.ContrastiveSteering):
@@ -43,23 +72,38 @@ class Mine(Benchmark):
 
 @pytest.mark.parametrize(
     ("source", "settings", "cause"),
-    [(MISSPELT_HOOK, "", "defines none of attend"), (NO_DATACLASS, "radius: 3", "lacks its @dataclass")],
-    ids=["misspelt hook", "no dataclass"],
+    [
+        (MISSPELT_HOOK, "", "defines none of attend"),
+        (BESIDE_A_VALID_HOOK, "", "Mine.hiden is no hook, and nothing in its file calls it: did you mean hidden?"),
+        (NO_DATACLASS, "radius: 3", "lacks its @dataclass"),
+    ],
+    ids=["misspelt hook", "beside a valid hook", "no dataclass"],
 )
 def test_a_class_that_cannot_work_is_refused_before_loading(source, settings, cause, toy_run, user_method, loads):
     assert cause in foveate("run", *toy_run, *user_method("slip", source, settings=settings))
     assert not loads
 
 
+def test_a_steering_may_have_helpers(toy_run, user_method):
+    assert foveate("run", *toy_run, *user_method("helped", WITH_HELPERS), "limit=1") == 0
+
+
+def test_a_request_without_a_list_is_sent_its_result_without_one(toy_run, user_method):
+    body = """depth = yield foveate.Call(lambda model: model.shape.layers)
+        result = yield question.ask()
+        return foveate.Answer(f"{depth} layers", result.token_ids)"""
+    assert foveate("run", *toy_run, *user_method("bare", METHOD.format(body)), "limit=1") == 0
+    assert re.fullmatch(r"\d+ layers", Output().samples[0]["prediction"])
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (METHOD.format("yield question.look()"), "yield [request]"),
         (METHOD.format("return (yield question.answer())"), "needs `yield from`"),
         (METHOD.format("yield [question.look(images=question.image)]"), "images=[image]"),
         (NO_COMPANION, "Mine.companions must return one Companion"),
     ],
-    ids=["bare pass", "no yield from", "bare image", "no companion"],
+    ids=["no yield from", "bare image", "no companion"],
 )
 def test_a_slip_in_a_running_method_is_named(source, cause, toy_run, user_method, caplog):
     assert foveate("run", *toy_run, *user_method("slip", source), "limit=1") == 1

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from foveate.config.hooks import refuse_unused_methods
 from foveate.config.settings import CellSpec, Component
 from foveate.engine.edits import overrides
 from foveate.errors import InputError, describe
@@ -34,6 +35,8 @@ def build(component: Component) -> Any:
 def build_methods(spec: CellSpec) -> tuple[Method, Steering | None]:
     """A cell's method, and the steering that `steer=` adds to it."""
     method = spec.method_object or _build_method(spec.method, "method")
+    if spec.method_object and isinstance(method, Steering):
+        refuse_unused_methods(method)
     if spec.steer is None:
         return method, None
     steer = _build_method(spec.steer, "steer")
@@ -53,6 +56,8 @@ def _build_method(component: Component, group: str) -> Method:
         raise InputError(f"{component.target} must derive from foveate.Method or foveate.Steering")
     if isinstance(method, Steering) and not _can_act(method):
         raise InputError(f"{component.target} would do nothing: it defines none of {', '.join(HOOKS)}")
+    if isinstance(method, Steering):
+        refuse_unused_methods(method)
     return method
 
 
