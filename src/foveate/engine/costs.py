@@ -2,29 +2,58 @@
 
 Work is named by what it makes: an image's features, a prefix, a prompt, a generation's tokens, a call's value. The
 jobs that use a piece of work divide its seconds twice: among all of them, and among those of each cell, as if no other
-cell had run.
+cell had run. Decode steps would have been other steps then, so `solo` prices them anew.
 """
 
-import time
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from foveate.engine.clock import Span, dividing
+from foveate.engine.generations import Generation
+from foveate.engine.solo import Prices, Timetable
 
 EVERYONE = object()
+PROBE_SPACING = 1.6  # each probe comes after this many times as many steps as the last
 
 
 class Cost(NamedTuple):
     seconds: float  # with shared work divided among all its users
-    solo_seconds: float  # with shared work divided only among the users in one cell
+    solo_seconds: float  # in a run of the job's cell alone
 
 
 class Use(NamedTuple):
     work: Hashable
     tokens: int = 1  # for a generation: the most that this user needs of it
+
+
+class Capacity(NamedTuple):
+    """What a decode step can hold."""
+
+    rows: int
+    keys: int
+
+
+class _Tally(NamedTuple):
+    """The measures of a piece of work, which are kept as an array. All but the first are sums over decode steps."""
+
+    seconds: float = 0.0  # its share of the run's time
+    step_seconds: float = 0.0  # the part of that share which comes from decode steps
+    own_seconds: float = 0.0  # the part of that which no other rows needed
+    cell_steps: float = 0.0  # its rows, as a share of its cell's
+    rows: float = 0.0
+    keys: float = 0.0  # with each prefix divided among its readers in one cell
+    room: float = 0.0  # the share of a step's capacity
+
+
+def _nothing() -> NDArray:
+    return np.array(_Tally())
 
 
 @dataclass
@@ -33,85 +62,205 @@ class _Account:
 
     unpaid: list[int] = field(default_factory=list)  # the tokens of each use that has yet to be paid for
     most_tokens: int = 0
-    paid_seconds: float = 0.0
+    paid: NDArray = field(default_factory=_nothing)
 
 
 @dataclass
 class _Expense:
-    seconds: float = 0.0
-    tokens: int = 1  # for a generation: how many it has produced
+    cell: Hashable  # the first that asked for it
+    tally: NDArray = field(default_factory=_nothing)
     accounts: defaultdict[Hashable, _Account] = field(default_factory=lambda: defaultdict(_Account))
+    # For a generation:
+    tokens: int = 1  # how many it has produced
+    steps: int = 0
+    later_seconds: float = 0.0  # of its steps after the first
 
-    def pay(self, name: Hashable, tokens: int) -> float:
+    def pay(self, name: Hashable, tokens: int) -> NDArray:
         """An account owes for as much of the work as any of its jobs needed. They pay in proportion to their needs."""
         account = self.accounts[name]
-        owed = self.seconds * self._fraction(account.most_tokens) - account.paid_seconds
-        share = owed * self._fraction(tokens) / sum(self._fraction(unpaid) for unpaid in account.unpaid)
+        owed = self.tally * self.fraction(account.most_tokens) - account.paid
+        share = owed * self.fraction(tokens) / sum(self.fraction(unpaid) for unpaid in account.unpaid)
         account.unpaid.remove(tokens)
-        account.paid_seconds += share
+        account.paid += share
         return share
 
-    def _fraction(self, tokens: int) -> float:
+    def fraction(self, tokens: int) -> float:
         return min(1.0, tokens / self.tokens)
+
+
+@dataclass
+class _Cell:
+    own_prices: Prices = field(default_factory=lambda: Prices(1))  # of the work that only its rows need
+    timetable: Timetable = field(default_factory=Timetable)
+    unpaid_uses: int = 0
+    unpaid_steps: float = 0.0  # those of its timetable, whose fixed part the open jobs share
 
 
 class Ledger:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._expenses: dict[Hashable, _Expense] = {}
-        self._timings: list[tuple[Any, Any, Mapping[Hashable, float]]] = []  # start, end, and the sizes of the work
-
-    @contextmanager
-    def timing(self, sizes: Mapping[Hashable, float]) -> Iterator[None]:
-        """Divide the block's device time among pieces of work, by their sizes. This does not wait for the device."""
-        start = self._now()
-        try:
-            yield
-        finally:
-            self._timings.append((start, self._now(), sizes))
+        self._cells: dict[Hashable, _Cell] = defaultdict(_Cell)
+        self._spans: list[Span] = []  # not yet booked
+        self._prices = Prices(2)  # of what all rows need alike, by rows and keys
+        self._steps = 0
+        self._probes = 0
+        self._next_probe = 1
 
     def note(self, cell: Hashable, use: Use) -> None:
         """Say that one job of `cell` needs a piece of work, and will pay for it."""
-        expense = self._expenses.setdefault(use.work, _Expense())
+        self._cells[cell].unpaid_uses += 1
+        if use.work not in self._expenses:
+            self._expenses[use.work] = _Expense(cell)
         for name in (EVERYONE, cell):
-            account = expense.accounts[name]
+            account = self._expenses[use.work].accounts[name]
             account.unpaid.append(use.tokens)
             account.most_tokens = max(account.most_tokens, use.tokens)
 
     def note_length(self, generation: Hashable, tokens: int) -> None:
         self._expenses[generation].tokens = max(1, tokens)
 
-    def settle(self, cell: Hashable, uses: Iterable[Use]) -> Cost:
-        """One job's bill."""
-        seconds = solo_seconds = 0.0
-        for work, tokens in uses:
-            seconds += self._expenses[work].pay(EVERYONE, tokens)
-            solo_seconds += self._expenses[work].pay(cell, tokens)
-        return Cost(seconds, solo_seconds)
-
     def forget(self, works: Iterable[Hashable]) -> None:
         for work in works:
             if work in self._expenses and not self._expenses[work].accounts[EVERYONE].unpaid:
                 del self._expenses[work]
 
+    @contextmanager
+    def timing(self, sizes: Mapping[Hashable, float]) -> Iterator[None]:
+        """Divide the block's device time among pieces of work, by their sizes. This does not wait for the device."""
+        span = Span(self._device, sizes)
+        try:
+            with self._dividing(span):
+                yield
+        finally:
+            span.stop()
+            self._spans.append(span)
+
     def book(self) -> None:
         """Turn the timings so far into seconds. This waits for the device."""
-        for start, end, sizes in self._timings:
-            seconds_per_size = self._elapsed(start, end) / sum(sizes.values())
-            for work, size in sizes.items():
+        for span in self._spans:
+            common, own = _split(span)
+            for work, seconds in _shares(common, span.sizes).items():
                 if work in self._expenses:
-                    self._expenses[work].seconds += seconds_per_size * size
-        self._timings = []
+                    self._expenses[work].tally += _Tally(seconds + own[work])
+        self._spans = []
 
-    def _now(self) -> Any:
-        if self._device.type != "cuda":
-            return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(self._device))
-        return event
+    def next_to_step(self, running: Sequence[Generation]) -> Sequence[Generation]:
+        """All of them, but for rare probes: a step of one generation or of one cell shows what smaller steps cost."""
+        if self._steps < self._next_probe or len(self._cells) < 2:
+            return running
+        self._probes += 1
+        self._next_probe = int(PROBE_SPACING * self._steps) + 2
+        smallest = min(running, key=lambda generation: generation.rows)
+        if self._probes % 2:
+            return [smallest]
+        return [generation for generation in running if self._cell_of(generation) == self._cell_of(smallest)]
 
-    def _elapsed(self, start: Any, end: Any) -> float:
-        if self._device.type != "cuda":
-            return end - start
-        end.synchronize()
-        return start.elapsed_time(end) / 1000
+    @contextmanager
+    def stepping(self, generations: Sequence[Generation], capacity: Capacity) -> Iterator[None]:
+        """Time a decode step, and book it. The step has waited for the device by then."""
+        rows = {generation: len(generation.branches) * len(generation.contexts) for generation in generations}
+        all_keys, keys = self._keys_read(generations)
+        span = Span(self._device, dict(rows.items()))
+        with self._dividing(span):
+            yield
+        span.stop()
+        self.book()
+
+        common, own = _split(span)
+        all_rows = sum(rows.values())
+        cell_rows: Counter[Hashable] = Counter()
+        cell_seconds: dict[Hashable, float] = defaultdict(float)
+        for generation in generations:
+            cell_rows[self._cell_of(generation)] += rows[generation]
+            cell_seconds[self._cell_of(generation)] += own[generation]
+        self._steps += 1
+        self._prices.observe([all_rows, all_keys], common)
+        for cell, seconds in cell_seconds.items():
+            self._cells[cell].own_prices.observe([cell_rows[cell]], seconds)
+
+        for generation, count in rows.items():
+            expense = self._expenses.get(generation)
+            if expense is None:
+                continue
+            seconds = common * count / all_rows + own[generation]
+            room = max(generation.rows / capacity.rows, keys[generation] / max(1, capacity.keys))
+            of_cell = count / cell_rows[expense.cell]
+            expense.tally += _Tally(seconds, seconds, own[generation], of_cell, count, keys[generation], min(1, room))
+            expense.later_seconds += seconds if expense.steps else 0
+            expense.steps += 1
+
+    def later_seconds(self, generation: Generation) -> float:
+        """What its steps after the first have cost."""
+        return self._expenses[generation].later_seconds
+
+    def settle(self, cell: Hashable, uses: Mapping[Use, int]) -> Cost:
+        """One job's bill. Each use comes with its round: the job waited for one round before it asked for the next."""
+        in_sweep, alone = _nothing(), _nothing()
+        steps_by_round: dict[int, float] = defaultdict(float)
+        for (work, tokens), round_ in uses.items():
+            expense = self._expenses[work]
+            in_sweep += expense.pay(EVERYONE, tokens)
+            alone += expense.pay(cell, tokens)
+            steps_by_round[round_] = max(steps_by_round[round_], expense.steps * expense.fraction(tokens))
+        tally = _Tally(*alone.tolist())
+        solo_seconds = tally.seconds
+        if uses and len(self._cells) > 1:
+            share = len(uses) / self._cells[cell].unpaid_uses
+            solo_seconds += self._steps_alone(self._cells[cell], tally, sum(steps_by_round.values()), share)
+            solo_seconds -= tally.step_seconds
+        self._cells[cell].unpaid_uses -= len(uses)
+        return Cost(_Tally(*in_sweep.tolist()).seconds, solo_seconds)
+
+    def _steps_alone(self, cell: _Cell, tally: _Tally, steps: float, share: float) -> float:
+        """The seconds of a job's decode steps in a run of its cell, with its `share` of their fixed parts."""
+        if steps:
+            cell.unpaid_steps += cell.timetable.add(steps, tally.room / steps)
+        paid_steps = share * cell.unpaid_steps
+        cell.unpaid_steps -= paid_steps
+        per_step, per_row, per_key = self._prices.fitted.tolist()
+        own_per_step, _ = cell.own_prices.fitted.tolist()
+        own = max(0.0, tally.own_seconds - own_per_step * tally.cell_steps)
+        return own + per_row * tally.rows + per_key * tally.keys + (per_step + own_per_step) * paid_steps
+
+    def _keys_read(self, generations: Sequence[Generation]) -> tuple[float, dict[Generation, float]]:
+        """The keys that a step reads, and each generation's share of those that a step of its cell would read."""
+        keys: dict[Generation, float] = defaultdict(float)
+        prefixes = {}
+        readers = defaultdict(list)
+        for generation in generations:
+            generated = sum(len(branch.steps) for branch in generation.branches) / len(generation.branches)
+            for context in generation.contexts:
+                prefixes[context.prefix_key] = context.prompt.prefix_length
+                keys[generation] += context.length - context.prompt.prefix_length + generated
+                readers[self._cell_of(generation), context.prefix_key].append(generation)
+        all_keys = sum(keys.values()) + sum(prefixes.values())
+        for (_, prefix), sharing in readers.items():
+            for generation in sharing:
+                keys[generation] += prefixes[prefix] / len(sharing)
+        return all_keys, keys
+
+    def _cell_of(self, generation: Generation) -> Hashable:
+        expense = self._expenses.get(generation)
+        return expense.cell if expense else None
+
+    def _dividing(self, span: Span) -> AbstractContextManager[None]:
+        """A cell that runs alone pays for everything, so its hooks need no timing."""
+        return dividing(span if len(self._cells) > 1 else None)
+
+
+def _split(span: Span) -> tuple[float, dict[Hashable, float]]:
+    """The seconds that all of a span's work needed, and those that each piece needed for itself."""
+    by_sizes: dict[int, float] = defaultdict(float)  # a group's hooks all name the same sizes
+    for part in span.parts:
+        by_sizes[id(part.sizes)] += part.seconds()
+    own: dict[Hashable, float] = defaultdict(float)
+    for sizes in {id(part.sizes): part.sizes for part in span.parts}.values():
+        for work, seconds in _shares(by_sizes[id(sizes)], sizes).items():
+            own[work] += seconds
+    return span.seconds() - sum(own.values()), own
+
+
+def _shares(seconds: float, sizes: Mapping[Hashable, float]) -> dict[Hashable, float]:
+    total = sum(sizes.values())
+    return {work: seconds * size / total for work, size in sizes.items()}

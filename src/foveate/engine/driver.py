@@ -28,12 +28,21 @@ OPEN_IMAGE_BYTES = 2 * 10**9  # of host memory, past which no further scene is o
 OPEN_IMAGE_BYTES_ON_CPU = 6 * 10**8  # the model needs host memory too, and a wide batch gains little
 
 
+class Answering(NamedTuple):
+    """The passes that a job yielded last, which are those that answer."""
+
+    image_tokens: float  # in one of them, on average
+    later_tokens: int  # those after each one's first
+    later_seconds: float  # of the steps after each one's first
+
+
 class Outcome(NamedTuple):
     tag: Any
     value: Any  # what the generator returned
     error: Exception | None
     seconds: float  # of device time, with shared work divided among its users
     solo_seconds: float  # the same, as if the job's cell had run without the others
+    answering: Answering | None = None  # None unless the job ended with a pass
 
 
 class Engine:
@@ -196,7 +205,7 @@ class Engine:
 
     def _use(self, job: Job, use: Use) -> None:
         if use not in job.uses:
-            job.uses.add(use)
+            job.uses[use] = job.rounds
             job.scene.work.add(use.work)
             self._ledger.note(self._cell_of(job.tag), use)
 
@@ -206,12 +215,22 @@ class Engine:
 
     def _close(self, job: Job) -> Outcome:
         cost = self._ledger.settle(self._cell_of(job.tag), job.uses)
-        outcome = Outcome(job.tag, job.value, job.error, *cost)
+        outcome = Outcome(job.tag, job.value, job.error, *cost, self._answering(job))
         job.error = None  # its traceback leads back to the job, and that cycle would keep the scene in memory
         job.scene.unfinished -= 1
         if not job.scene.unfinished:
             self._close_scene(job.scene)
         return outcome
+
+    def _answering(self, job: Job) -> Answering | None:
+        served = [ticket.served for ticket in job.tickets if ticket.served]
+        if job.error or not served:
+            return None
+        return Answering(
+            fmean(sum(map(len, generation.contexts[0].prompt.places)) for generation in served),
+            sum(len(generation.steps[1:]) for generation in served),
+            sum(map(self._ledger.later_seconds, served)),
+        )
 
     def _close_scene(self, scene: OpenScene) -> None:
         self._scenes.remove(scene)

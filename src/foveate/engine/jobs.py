@@ -48,8 +48,9 @@ class Job:
     scene: OpenScene
     plan: Plan | None = None
     tickets: list[Ticket] = field(default_factory=list)
+    is_bare: bool = False  # whether it last yielded one request without a list, and is sent its result likewise
     rounds: int = 0  # how often it has yielded
-    uses: set[Use] = field(default_factory=set)  # the work that it will pay for
+    uses: dict[Use, int] = field(default_factory=dict)  # the work that it will pay for, and the round that asked
     value: Any = None
     error: Exception | None = None
     done: bool = False
@@ -73,9 +74,8 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
             assert job.scene.image is not None
             views = PassViews(job.scene.image)
             yielded = _resume(job, model)
-            if isinstance(yielded, Pass | Call):
-                raise InputError("a method must yield a list, even of one request: `(result,) = yield [request]`")
-            job.tickets = [_ticket(asked, model, views) for asked in yielded]
+            job.is_bare = isinstance(yielded, Pass | Call)
+            job.tickets = [_ticket(asked, model, views) for asked in ([yielded] if job.is_bare else yielded)]
             job.rounds += 1
         except StopIteration as stop:
             job.value = stop.value
@@ -86,13 +86,14 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
     return jobs
 
 
-def _resume(job: Job, model: Model) -> Sequence[Pass | Call]:
+def _resume(job: Job, model: Model) -> Any:
     assert job.plan is not None
     if job.error:
         raise job.error
     if not job.rounds:
         return next(job.plan)
-    return job.plan.send([_answer(ticket, model) for ticket in job.tickets])
+    results = [_answer(ticket, model) for ticket in job.tickets]
+    return job.plan.send(results[0] if job.is_bare else results)
 
 
 def _ticket(asked: Pass | Call, model: Model, views: PassViews) -> Ticket:

@@ -46,14 +46,7 @@ def run_scenes(
     `neighbours` counts the workers on this device, this one included.
     """
     engine = Engine(model, settings.batch_size, Budget.of(model, neighbours), compile=settings.compile)
-    return engine.run(scenes, cell_of=lambda tag: tag.cell.key)
-
-
-def run_alone(model: Model, scenes: Iterable[Scene]) -> list[Outcome]:
-    """One scene at a time, at batch 1 and with no cache, to measure latency."""
-    engine = Engine(model, 1, Budget.of(model)._replace(cache_bytes=0))
-    with model.running():
-        return [outcome for scene in scenes for outcomes in engine.run([scene]) for outcome in outcomes]
+    return engine.run(scenes, cell_of=lambda tag: tag.cell)
 
 
 def image_loader(read: Callable[[], Sequence[bytes]], names: Sequence[str]) -> Callable[[], list[Image]]:
@@ -110,4 +103,5 @@ def to_record(outcome: Outcome, hardware: str) -> Record:
         answer.extra,
         solo_seconds=outcome.solo_seconds,
         hardware=hardware,
+        image_tokens=outcome.answering.image_tokens if outcome.answering else None,
     )

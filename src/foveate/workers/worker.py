@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from statistics import fmean
 
 import torch
 
@@ -18,10 +17,10 @@ from foveate.plan.cell import Cell, Failures, Item, Todo, Work, failure_reason
 from foveate.plan.gpus import LocalRank, devices_for, neighbours
 from foveate.plan.planner import image_digest
 from foveate.plan.preflight import check_fit
-from foveate.records import Record
 from foveate.store.store import Store, StoredCell, StoreError, encode
 from foveate.workers import generation
 from foveate.workers.generation import Outcome, Scene
+from foveate.workers.latency import measure_latency
 
 
 @dataclass
@@ -101,15 +100,12 @@ class Worker:
         self._store.append(lines)
 
     def _time(self, model: Model, cell: Cell) -> None:
-        """A method's own latency, after one sample to warm up."""
-        items = [cell.items[0], *cell.items[: cell.spec.latency]]
-        outcomes = generation.run_alone(model, [_scene([Todo(cell, item)]) for item in items])
-        errors = [outcome.error for outcome in outcomes if outcome.error]
-        if errors:
-            self.failures[f"{cell.key}/{cell.latency_key}"] = f"cannot measure latency: {failure_reason(errors[0])}"
+        scenes = [_scene([Todo(cell, item)]) for item in cell.items[: cell.spec.latency]]
+        try:
+            record = measure_latency(model, scenes)
+        except Exception as error:
+            self.failures[f"{cell.key}/{cell.latency_key}"] = f"cannot measure latency: {failure_reason(error)}"
             return
-        seconds = fmean(outcome.seconds for outcome in outcomes[1:])
-        record = Record("", seconds=seconds, hardware=device_name(str(model.device)))
         self._store.append([(cell.key, encode(cell.latency_key, record))])
 
 
