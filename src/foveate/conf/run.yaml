@@ -6,6 +6,7 @@ defaults:
   - protocol: standard
   - decoding: greedy
   - logger: none
+  - judge
   - _self_
   - experiment@_global_: null # written `experiment=demo`
 
@@ -15,6 +16,7 @@ seed: 0
 max_new_tokens: null # null is the protocol's limit for the task
 dtype: auto # float32 on a CPU; on a GPU the protocol's, or else the model's own
 data: null # a folder with local copies of the benchmarks
+# judge.url and judge.model name the judge of mmhal, shr and openchair; `--cfg job` prints its other settings
 
 device: auto # cpu or cuda
 workers: null # null is as many as the GPUs can hold copies of the model

@@ -3,6 +3,7 @@ defaults:
   - dataset: custom
   - protocol: standard
   - logger: none
+  - judge
   - _self_
 
 predictions: null # another tool's file of answers, or MME's folder; several are separated by commas
@@ -10,6 +11,7 @@ id_field: null # for a file that can be read in two ways
 reply_field: null
 limit: null # the first N samples
 data: null # a folder with local copies of the benchmarks
+# judge.url and judge.model name the judge of mmhal, shr and openchair; `--cfg job` prints its other settings
 name: score
 output: outputs/${name}
 reference: null # the file that the others are compared with

@@ -74,6 +74,11 @@ def distinct(words: list[str], n: int) -> float:
     return len(set(grams)) / len(grams) if grams else 0.0
 
 
+def word_counts(caption: str) -> dict[str, float]:
+    words = WORD.findall(caption.lower())
+    return {"captions": 1, "distinct_1": distinct(words, 1), "distinct_2": distinct(words, 2), "length": len(words)}
+
+
 def judge_reply(sample: Sample, text: str, scorer: Scorer, judge: Callable[[str], Judgement]) -> Judgement:
     """Apply `judge` to the caption. The standard scorer gives it the reply alone, and the others all that was saved."""
     span = reply_span(text, sample.question)
@@ -94,8 +99,7 @@ def judge_caption(sample: Sample, text: str, scorer: Scorer, vocabulary: Vocabul
 
 
 def _chair(sample: Sample, caption: str, vocabulary: Vocabulary | None) -> Judgement:
-    words = WORD.findall(caption.lower())
-    counts = {"captions": 1, "distinct_1": distinct(words, 1), "distinct_2": distinct(words, 2), "length": len(words)}
+    counts = word_counts(caption)
     if vocabulary is None:
         return Judgement(counts)
     tokens, true = vocabulary.tokens(caption), set(sample.answers)
