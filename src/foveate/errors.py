@@ -2,10 +2,14 @@
 
 import importlib
 import math
+import re
 import sysconfig
 import traceback
 from pathlib import Path
 from types import ModuleType
+
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+NOT_TEXT = "holds half of a character (a lone surrogate), as text does that was cut short or is not UTF-8"
 
 
 class InputError(ValueError):

@@ -16,6 +16,8 @@ from foveate.config.compose import compose
 from foveate.config.settings import ScoringSpec
 from foveate.runs.collect import collect_files
 
+FIELD = Path(__file__).parents[1] / "field"
+MORE = {case["name"]: case for case in json.loads((FIELD / "more/cases.json").read_text("utf-8"))}
 POPE = "dataset=pope data={data} dataset.splits=popular"
 POPE_12 = f"{POPE} limit=12"
 TEXT = "dataset=textvqa dataset.path={data}/textvqa/full limit=8"
@@ -84,21 +86,20 @@ def resaved(path):
 
 
 @pytest.fixture(scope="module")
-def resaved_field(shared, tmp_path_factory):
+def resaved_field(tmp_path_factory):
     folder = tmp_path_factory.mktemp("field")
-    for path in (shared / "field").iterdir():
+    for path in FIELD.iterdir():
         if path.suffix in (".csv", ".tsv", ".json", ".jsonl"):
             (folder / path.name).write_bytes(resaved(path).encode("utf-8-sig"))
-    (folder / "relabelled").symlink_to(shared / "field/relabelled")
+    (folder / "relabelled").symlink_to(FIELD / "relabelled")
     return folder
 
 
 @pytest.fixture
 def overrides(shared, nltk_data, here):
     def overrides(name, settings):
-        field = shared / "field"
-        places = {"data": shared / "data", "chair": shared / "oracles/chair", "field": field}
-        return [*(word.format(**places) for word in settings.split()), f"predictions={field / name}"]
+        places = {"data": shared / "data", "chair": shared / "oracles/chair", "field": FIELD}
+        return [*(word.format(**places) for word in settings.split()), f"predictions={FIELD / name}"]
 
     return overrides
 
@@ -109,10 +110,10 @@ def score(overrides):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_file_gets_its_right_result_however_it_is_saved(shared, resaved_field, overrides, name):
+def test_each_file_gets_its_right_result_however_it_is_saved(resaved_field, overrides, name):
     settings, right, note = CASES[name]
     (original,) = compose("score", overrides(name, settings))
-    moved = json.loads(json.dumps(original).replace(str(shared / "field"), str(resaved_field)))
+    moved = json.loads(json.dumps(original).replace(str(FIELD), str(resaved_field)))
     assert moved["predictions"] == str(resaved_field / name)
     for config in (original, moved):
         (cell,) = collect_files([ScoringSpec.of(config)])
@@ -138,8 +139,8 @@ def test_the_report_names_the_format_and_says_when_a_published_scorer_misreads(s
     assert "read as plain records" in report and "the official scorer misreads" in report
 
 
-def test_a_prompt_is_taken_apart(shared):
-    samples = Custom(path=shared / "field/prompt_parts_questions.jsonl").samples()
+def test_a_prompt_is_taken_apart():
+    samples = Custom(path=FIELD / "prompt_parts_questions.jsonl").samples()
     assert [(sample.question, sample.options) for sample in samples] == [
         ("What animal is this?", ()),
         ("Which animal is this?", ("cat", "dog")),

@@ -1,3 +1,4 @@
+import datetime
 import json
 
 import openpyxl
@@ -40,12 +41,12 @@ def pope(tmp_path):
         ("plain", '\ufeff{"ID": 42, "Prediction": 1.50}\r\n\r\n{"id": "007", "prediction": null}\r\n'),
         ("plain", '[\n {"question_id": 42,\n  "answer": "1.50"}\n]'),
         ("plain", '{"question_id": 42.0, "text": "what is the price? Be brief.", "answer": "2", "pred": "1.50"}'),
-        ("plain", '{"id": 1, "question_id": 42, "output": "1.50"}'),
+        ("plain", '{"id": 42, "question_id": 42, "image_id": "a", "output": "1.50"}'),
         ("plain", '{"image": "photos/A.JPG", "response": "1.50"}'),
         ("plain", '{"42": "1.50"}'),
         ("COCO", '{"annotations": [{"id": 1, "image_id": 42, "caption": "1.50"}]}'),
         ("LLaVA", '{"question_id": "a", "prompt": "What is the price?\\nOCR", "text": "1.50", "answer_id": "x"}'),
-        ("VCD", '{"question_id": 42, "prompt": "What is the price?", "text": "1.50", "model_id": "m"}'),
+        ("LLaVA or VCD", '{"question_id": 42, "prompt": "What is the price?", "text": "1.50", "model_id": "m"}'),
         ("PAI", '{"query": "What is the price?", "label": 1, "ans": "1.50", "question": "USER:", "file_path": "x"}'),
         ("lmms-eval", '{"doc_id": 0, "doc": {"question_id": "42"}, "target": "2", "filtered_resps": ["1.50"]}'),
         ("lmms-eval", '{"doc_id": 0, "input": "What is the price?\\nBe brief.", "filtered_resps": "1.50"}'),
@@ -74,18 +75,69 @@ def test_a_workbook_is_read(read, tmp_path):
         read("text", name="predictions.xlsx")
 
 
+def write_workbook(path, value, layout):
+    workbook = openpyxl.Workbook()
+    for row in (["image", "question", "answer", "checked"], ["a.jpg", "What?", value, datetime.date(2024, 3, 5)]):
+        workbook.active.append(row)
+    workbook.active["C2"].number_format = layout
+    workbook.save(path)
+    return workbook
+
+
+@pytest.mark.parametrize(
+    ("value", "layout"),
+    [
+        (datetime.time(10, 30), "h:mm"),
+        (datetime.date(2024, 3, 5), "yyyy-mm-dd"),
+        (0.5, "0%"),
+        (1.5, "0.00"),
+        (7, "000"),
+    ],
+)
+def test_a_cell_that_shows_something_else_than_it_holds_is_named(tmp_path, value, layout):
+    write_workbook(tmp_path / "questions.xlsx", value, layout)
+    with pytest.raises(InputError, match="`answer`: cell C2 holds"):
+        Custom(path=tmp_path / "questions.xlsx").samples()
+
+
+@pytest.mark.parametrize(("value", "shown"), [("007", "007"), (12.0, "12"), (0.1 + 0.2, "0.3")])
+def test_plain_cells_are_read_and_unused_ones_do_no_harm(tmp_path, value, shown):
+    write_workbook(tmp_path / "questions.xlsx", value, "General")
+    assert Custom(path=tmp_path / "questions.xlsx").samples()[0].answers == (shown,)
+
+
+def test_data_on_a_later_sheet_is_named(tmp_path):
+    workbook = write_workbook(tmp_path / "questions.xlsx", "red", "General")
+    workbook.create_sheet("Cover", 0).append(["Our questions"])
+    workbook.save(tmp_path / "questions.xlsx")
+    with pytest.raises(InputError, match="later sheet 'Sheet'"):
+        Custom(path=tmp_path / "questions.xlsx").samples()
+
+
+def test_a_reference_is_a_letter_even_if_an_option_is_that_letter(tmp_path):
+    (tmp_path / "questions.csv").write_text("image,question,options,answer\na.jpg,Which point?,B|A,A\n")
+    assert Custom(path=tmp_path / "questions.csv").samples()[0].answers == ("A",)
+
+
+def test_a_whole_number_that_pandas_wrote_with_a_decimal_is_the_same_answer(tmp_path):
+    (tmp_path / "questions.csv").write_text("image,question,answer\na.jpg,How many?,12.0\n")
+    benchmark = Custom(path=tmp_path / "questions.csv")
+    judged = benchmark.judge(benchmark.samples() * 4, ["12", "12.0", "120", "12.5"], "standard")
+    assert [each.score for each in judged] == [1, 1, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('{"id": 42, "prediction": "a"}\n{"id": "42", "prediction": "b"}', "duplicate ids: 42"),
         ('{"id": 42, "prediction": "a"}\n{"id": 7, "prediction": "a"}', "dataset lacks.*: 7"),
         ('{"id": 42, "said": "a"}', r"none of its fields \(id, said\)"),
-        ('{"id": 42, "text": "Why?", "answer": "a"}', "`text` and `answer` could each be the reply"),
-        ('{"id": 42, "answer": "2", "said": "3"}', "`answer` and `said` could each be the reply"),
+        ('{"id": 42, "text": "Why?", "answer": "a"}', "set reply_field="),
+        ('{"id": 42, "answer": "2", "said": "3"}', "set reply_field="),
         ('{"id": 42, "response": "It is 2", "pred": "2"}', "`response` and `pred` could each be the reply"),
         ('{"id": 42, "question_id": "007", "pred": "2"}', "`id` and `question_id` could each be the id"),
-        ('{"id": 42, "question": "What is the price?", "answer": "2"}', "repeats the dataset's own"),
-        ('{"id": 42, "text": "What is the price?", "label": "2"}', "repeats the dataset's own"),
+        ('{"id": 42, "question": "What is the price?", "answer": "2"}', "set reply_field="),
+        ('{"id": 42, "text": "What is the price?", "label": "2"}', "set reply_field="),
         ('{"id": 42, "question": "What is the price of tea?", "pred": "2"}', "answers 'What is the price of tea"),
         ('{"id": 42, "image": "b.jpg", "pred": "2"}', r"about the image b\.jpg"),
         ('{"id": 42, "input": "Who is it?", "pred": "2"}', "answers 'Who is it"),
@@ -93,8 +145,8 @@ def test_a_workbook_is_read(read, tmp_path):
         ('{"id": 42, "image_file": "b.jpg", "pred": "2"}', r"about the image b\.jpg"),
         ('{"index": 42, "question_id": "007", "prediction": "2"}', "`question_id` and `index` could each be the id"),
         ('{"image_id": 42, "caption": "a", "new_caption": "b"}', "`caption` and `new_caption` could each be the reply"),
-        ('{"id": 42, "output": "2", "said": "3"}\n{"id": "007", "output": "Bond", "said": "Q"}', "`output` and `said`"),
-        ('{"id": 42, "answer": "2", "model": "3"}\n{"id": "007", "answer": "Bond", "model": "Q"}', "and `model`"),
+        ('{"id": 42, "output": "2", "said": "3"}\n{"id": "007", "output": "Bond", "said": "Q"}', "reply_field="),
+        ('{"id": 42, "answer": "2", "model": "3"}\n{"id": "007", "answer": "Bond", "model": "Q"}', "reply_field="),
         ('{"query": "Who is it?", "ans": "2"}', "answers 'Who is it"),
         ('{"prediction": "2"}', "no id, question or image"),
         ('{"id": 42, "prediction": ["a", "b"]}', "must be text"),

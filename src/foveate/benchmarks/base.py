@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -11,7 +11,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foveate.errors import InputError
+from foveate.errors import LONE_SURROGATE, NOT_TEXT, InputError
 from foveate.images import ImageSource
 from foveate.records import Box
 
@@ -75,6 +75,7 @@ class ImportedReply:
     question: str = ""
     image: str = ""
     options: tuple[str, ...] = ()  # in the order A, B, ...
+    row: int | None = None  # its row in the benchmark's own table, from 0, if the tool says
     maybe_dropped: bool = False  # the benchmark is known to have dropped some questions of this kind
 
 
@@ -123,6 +124,10 @@ class Benchmark(ABC):
         """Translate other tools' ids into this benchmark's, and drop answers to parts that were not asked for."""
         return predictions
 
+    def as_answered(self, answered: Collection[str]) -> tuple["Benchmark", str]:
+        """The benchmark without unanswered samples that its own scorer does without, and a note that names them."""
+        return self, ""
+
     def advice(self, predictions: Path) -> str:
         """What to try if this file's questions are not the benchmark's."""
         return ""
@@ -144,6 +149,8 @@ def checked_samples(benchmark: Benchmark, name: str) -> list[Sample]:
             problem = f"its task {sample.task!r} is not one of {', '.join(tasks)}"
         elif isinstance(sample.answers, str) or isinstance(sample.options, str):
             problem = "its answers and options must each be a tuple of texts, not one text"
+        elif LONE_SURROGATE.search("".join([sample.question, sample.prompt, *map(str, sample.options)])):
+            problem = f"its text {NOT_TEXT}"
         else:
             continue
         raise InputError(f"dataset {name}, sample {sample.id}: {problem}")

@@ -224,5 +224,5 @@ def _names_in(path: Path) -> list[str]:
         names = LISTED.findall(read_text(path))
         if path.suffix.lower() == ".txt" or all(image_key(name).isdecimal() for name in names):
             return names
-    predictions = read_file(path, "caption").id_choices[0].predictions
+    _, predictions = read_file(path, "caption")
     return [prediction.image or prediction.id for prediction in predictions]

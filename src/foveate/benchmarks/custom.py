@@ -176,7 +176,7 @@ class Custom(Questions):
                 raise entry.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")
             return Parts(question, tuple(letter_of(answer, options, entry) for answer in answers), options)
         if task == "yes_no":
-            labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(answer, "") for answer in answers}
+            labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(tidy(answer), "") for answer in answers}
             if labels not in ({"yes"}, {"no"}, set()):
                 raise entry.error(f"the answer must be either yes or no, not {some(answers)}")
             return Parts(question, tuple(labels), ())

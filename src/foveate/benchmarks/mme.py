@@ -3,7 +3,8 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,7 @@ class Mme(QuestionSet):
 
     def __post_init__(self) -> None:
         self._asked: set[str] = set()
+        self._left_out: set[str] = set()  # the ids of questions that the score does without
         if self.tasks is None:
             return
         names = self.tasks if isinstance(self.tasks, list | tuple) else [self.tasks]
@@ -113,7 +115,7 @@ class Mme(QuestionSet):
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
         """Tasks earn points only if all questions are answered, since a sum over fewer would pass for MME's score."""
         judgements = super().judge(samples, predictions, scorer)
-        all_answered = len(samples) == sum(self._tasks.values())
+        all_answered = len(samples) + len(self._left_out) == sum(self._tasks.values())
         scores_of_pair = defaultdict(list)
         for sample, judgement in zip(samples, judgements, strict=True):
             scores_of_pair[sample.bundle].append(judgement.counts["correct"])
@@ -139,6 +141,23 @@ class Mme(QuestionSet):
         if "paired" in totals:
             metrics["accuracy_plus"] = 100 * ratio(totals["both_correct"], totals["paired"])
         return metrics
+
+    def samples(self) -> list[Sample]:
+        return [sample for sample in super().samples() if sample.id not in self._left_out]
+
+    def as_answered(self, answered: Collection[str]) -> tuple["Mme", str]:
+        """Copies of MME differ by an image, and its script scores whichever images a folder of answers has."""
+        unanswered = [sample for sample in self.samples() if sample.id not in answered]
+        images = {sample.bundle for sample in unanswered}
+        is_whole = len(self.samples()) == sum(self._tasks.values())
+        if not is_whole or len(images) != 1 or len(unanswered) != 2:
+            return self, ""
+        narrowed = copy(self)
+        narrowed._left_out = {sample.id for sample in unanswered}
+        return (
+            narrowed,
+            f"the answers lack the image {images.pop()}, so it is left out, as MME's own script leaves it out",
+        )
 
     def without_images(self) -> "Mme":
         return replace(self, hub=None) if self.on_hub and self.missing() else self

@@ -44,6 +44,9 @@ GQA_IMAGES = "unpack https://downloads.cs.stanford.edu/nlp/data/gqa/images.zip, 
 # LLaVA joins the splits in one file, and adds a multiple of this step to the ids of each.
 LLAVA_STEP = 10_000_000
 LLAVA_SPLITS = {0: "adversarial", 1: "random", 2: "popular"}
+# The hub's table holds the splits one after another.
+SPLIT_SIZE = 3000
+HUB_SPLITS = {0: "adversarial", 1: "popular", 2: "random"}
 
 
 @dataclass(kw_only=True)
@@ -67,7 +70,7 @@ class Pope(QuestionSet):
         names = [FILE_NAMES[self.source].format(split) for split in self.splits]
         site = f"{question_set.GITHUB}/{ON_GITHUB[self.source]}"
         files = tuple(Download(f"{site}/{name}", name, SHA256[name]) for name in names)
-        count = 3000 * len(self.splits)
+        count = SPLIT_SIZE * len(self.splits)
         if self.source == "aokvqa":
             return Layout("pope_aokvqa", count, downloads=files, coco_split="val2014")
         if self.source == "gqa":
@@ -129,18 +132,23 @@ class Pope(QuestionSet):
 
     def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
         """POPE numbers each split's questions from 1, so an id needs its split."""
-        ids = [plain_id(prediction.id) for prediction in predictions]
-        joined_by_llava = any(key.isdecimal() and len(key) == len(str(LLAVA_STEP)) for key in ids)
+        numbers = {int(key) for each in predictions if (key := plain_id(each.id)).isdecimal()}
+        if any(number == 0 or SPLIT_SIZE < number < len(SPLITS) * SPLIT_SIZE for number in numbers):
+            predictions = [_numbered_by_row(prediction) for prediction in predictions]
+        joined_by_llava = max(numbers, default=0) >= LLAVA_STEP
+        joined_by_rows = any((prediction.row or 0) >= SPLIT_SIZE for prediction in predictions)
         relabelled = self.source == "repope" or bool(self.entries[0].get("relabelled"))
         aligned = []
-        for prediction, key in zip(predictions, ids, strict=True):
-            split, _, number = key.lower().rpartition("/")
-            if joined_by_llava and key.isdecimal():
-                split, number = LLAVA_SPLITS.get(int(key) // LLAVA_STEP, key), str(int(key) % LLAVA_STEP)
-            split = split or self._split_of(prediction)
-            if split in self._held_splits or split not in SPLITS:
-                key = f"{split}/{number}" if number else ""
-                aligned.append(replace(prediction, id=key, split=split, maybe_dropped=relabelled))
+        for prediction in predictions:
+            split, _, number = plain_id(prediction.id).lower().rpartition("/")
+            if joined_by_llava and number.isdecimal():
+                split, number = LLAVA_SPLITS.get(int(number) // LLAVA_STEP, number), str(int(number) % LLAVA_STEP)
+            if prediction.split and prediction.image and prediction.question:  # surer than any tool's numbering
+                number = ""
+            for each in [split] if split else self._splits_of(prediction, joined_by_rows):
+                if each in self._held_splits or each not in SPLITS:
+                    key = f"{each}/{number}" if number else ""
+                    aligned.append(replace(prediction, id=key, split=each, maybe_dropped=relabelled))
         return aligned
 
     def advice(self, predictions: Path) -> str:
@@ -150,12 +158,20 @@ class Pope(QuestionSet):
     def _held_splits(self) -> set[str]:
         return {entry["split"] for entry in self.entries}
 
-    def _split_of(self, prediction: ImportedReply) -> str:
-        if prediction.split in SPLITS:
-            return prediction.split
+    def _splits_of(self, prediction: ImportedReply, joined_by_rows: bool) -> list[str]:
+        """VLMEvalKit has one row for a question that several splits share."""
+        named = [split for split in SPLITS if split in prediction.split]
+        if len(named) > 1 and not prediction.image:
+            raise InputError(
+                f"{prediction.where} answers several of POPE's splits, so it needs the column `image_path`"
+            )
+        if named:
+            return named
+        if joined_by_rows and prediction.row is not None:
+            return [HUB_SPLITS.get(prediction.row // SPLIT_SIZE, str(prediction.row))]
         if len(self._held_splits) > 1:
             raise InputError(f"{prediction.where} does not say which of POPE's splits it answers: set dataset.splits=")
-        return next(iter(self._held_splits))
+        return list(self._held_splits)
 
     def _file_of(self, split: str, folder: Path) -> Path:
         """The file with the official name, or else the only one that is named after the split."""
@@ -176,6 +192,14 @@ class Pope(QuestionSet):
         named = next((source for source in ("aokvqa", "gqa", "repope", "coco") if source in words), self.source)
         if named != self.source and (named, self.source) != ("repope", "coco"):
             raise InputError(f"{file} does not belong to dataset.source={self.source}: set dataset.source={named}")
+
+
+def _numbered_by_row(prediction: ImportedReply) -> ImportedReply:
+    """The hub's `id` counts rows from 0, through all the splits."""
+    if not plain_id(prediction.id).isdecimal():
+        return prediction
+    row = int(plain_id(prediction.id))
+    return replace(prediction, id=str(row % SPLIT_SIZE + 1), row=row)
 
 
 def _split_in(name: str, where: object) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from foveate.errors import LONE_SURROGATE, NOT_TEXT, InputError
+
 SLOT = "\0"  # marks the place of the user's text in a rendered template
 
 
@@ -18,6 +20,8 @@ class PromptTokenizer:
 
     def encode(self, render: Callable[[Sequence[str]], str], texts: Sequence[str]) -> list[int]:
         """The ids of `render(texts)`. Control tokens inside the texts, such as <image>, are spelled out instead."""
+        for text in filter(LONE_SURROGATE.search, texts):
+            raise InputError(f"the text {text[:60]!r} {NOT_TEXT}")
         if not any(map(self._control.search, texts)):
             return self._encode_start(render(texts))
         before, *afters = render([SLOT] * len(texts)).split(SLOT)

@@ -44,20 +44,22 @@ class Entry(dict[str, Any]):
         return InputError(f"{self.where}: {problem}")
 
     def text(self, key: str) -> str:
-        return self._text(key, self[key])
+        return self.as_text(key, self[key])
 
     def texts(self, key: str) -> tuple[str, ...]:
         """A list, or a single value, as texts."""
         values = self[key] if isinstance(self[key], list) else [self[key]]
-        return tuple(self._text(key, value) for value in values)
+        return tuple(self.as_text(key, value) for value in values)
 
     def optional(self, key: str) -> str:
         """The field without surrounding space. Empty if the entry lacks it."""
         return self.text(key).strip() if key in self else ""
 
-    def _text(self, key: str, value: Any) -> str:
+    def as_text(self, key: str, value: Any) -> str:
         if isinstance(value, str):
             return value
+        if isinstance(value, InputError):  # a workbook's cell, which is no trouble as long as nobody reads it
+            raise self.error(f"`{key}`: {value}")
         if isinstance(value, list | dict):
             raise self.error(f"`{key}` must be text, not a list or an object")
         return "" if value is None else json.dumps(value)
@@ -161,34 +163,53 @@ def _sheet_entries(path: Path, header: Collection[str]) -> Iterator[Entry]:
     try:
         _check_size(path)
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
-            rows = [list(map(_cell_text, row)) for row in workbook.worksheets[0].iter_rows(values_only=True)]
+            first, *later = workbook.worksheets
+            first.reset_dimensions()  # some programs state too few rows
+            rows = [list(map(_shown, row)) for row in first.iter_rows()]
+            tops = {sheet.title: list(sheet.iter_rows(max_row=HEADER_WITHIN_ROWS, values_only=True)) for sheet in later}
     except (OSError, BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from error
+    for title, top in tops.items():
+        if any(field_name(str(cell)) in header for row in top for cell in row):
+            raise InputError(
+                f"{path} has data on its later sheet {title!r}: save the sheet to read as a file of its own"
+            )
     candidates = [_Header(cells, number) for number, cells in enumerate(rows[:HEADER_WITHIN_ROWS], 1)]
     found = _find_header(candidates, header, path)
     for number, cells in enumerate(rows[found.line :], found.line + 1):
         yield from found.entries(cells, f"{path}, row {number}")
 
 
-def _cell_text(value: object) -> str:
-    return "" if value is None else str(value)
+def _shown(cell: Any) -> str | InputError:
+    """What a workbook's cell shows. For a date or a formatted number, that depends on the computer that opens it."""
+    value, layout = cell.value, cell.number_format
+    if value is None or isinstance(value, str | bool):
+        return "" if value is None else str(value)
+    if isinstance(value, int) and layout in ("General", "@", "0"):
+        return str(value)
+    if isinstance(value, float) and layout in ("General", "@"):
+        return f"{value:.15g}"  # Excel's precision
+    return InputError(
+        f"cell {cell.coordinate} holds {value} and shows it in the format {layout}: type it into a cell that is "
+        "formatted as Text, or save the sheet as 'CSV UTF-8', which keeps what the cells show"
+    )
 
 
 class _Header(NamedTuple):
-    names: list[str]
+    names: list[Any]
     line: int
     delimiter: str = ""
 
-    def entries(self, cells: list[str], where: str) -> Iterator[Entry]:
+    def entries(self, cells: list[Any], where: str) -> Iterator[Entry]:
         """One entry, or none for a blank row."""
-        if any(cell.strip() for cell in cells):
+        if any(str(cell).strip() for cell in cells):
             padded = cells + [""] * len(self.names)
             yield Entry(dict(zip(self.names, padded, strict=False)), where)
 
 
 def _find_header(rows: list[_Header], wanted: Collection[str], path: Path) -> _Header:
     """The widest row with a wanted name wins, so that a title is not taken for the header."""
-    rows = [row._replace(names=[field_name(cell[:LONGEST_NAME]) for cell in row.names]) for row in rows]
+    rows = [row._replace(names=[field_name(str(cell)[:LONGEST_NAME]) for cell in row.names]) for row in rows]
     candidates = [row for row in rows if set(row.names).intersection(wanted)]
     if not candidates:
         names = some(f"`{name}`" for name in wanted)

@@ -1,6 +1,7 @@
 """Where each tool keeps the id, the question and the reply in its files of predictions."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,84 +18,80 @@ from foveate.benchmarks.formats.entries import (
 from foveate.benchmarks.formats.mme_files import read_answer_folder
 from foveate.errors import InputError
 
+# The obvious names of fields.
+IDS = ("id", "question_id", "index")
+QUESTIONS = ("question", "query", "prompt", "text", "input", "instruction")
+IMAGES = ("image", "image_path", "image_name", "image_file", "image_source", "image_id", "file_name", "filename", "img")
+SPLITS = ("category", "split")
+REPLIES = ("prediction", "response", "pred", "predict", "output", "model_answer", "model_output", "ans", "caption")
+LONE_REPLIES = ("answer", "text")  # beside other fields, these may be the reference and the question
+BOOKKEEPING = ("", *IDS, "image_id", *SPLITS, "answer_id", "model_id", "metadata")  # pandas' row numbers have no name
+
+# lmms-eval logs a row's id only among the details of some metrics.
+LMMS_EVAL_METRICS = ("pope_accuracy", "mme_perception_score", "mme_cognition_score", "mme_realworld_score", "average")
+LMMS_EVAL_IDS = [f"{part}.question_id" for part in ("doc", "submission", *LMMS_EVAL_METRICS)]
+OPTION_COLUMNS = "abcdefgh"
+OPTION_LINE = re.compile(r"^\(?[A-H][.):] (.*)", re.MULTILINE | re.IGNORECASE)
+
+
+def _zoomeye_replies(entry: Entry) -> list[Entry]:
+    """On HR-Bench a record has a letter for each order of the options. On V* it has the number of a sentence."""
+    options, outputs = entry.texts("options"), entry.texts("output")
+    if len(outputs) == len(options) and entry.optional("index").isdecimal():
+        rows = enumerate(zip(options, outputs, strict=True), int(entry["index"]))
+        changes = [
+            {"index": str(row), "question": f"{entry['question']}\n{listed}", "output": letter, "input_image": ""}
+            for row, (listed, letter) in rows
+        ]
+        return [Entry(entry | change, entry.where) for change in changes]
+    sentences = {str(number): re.findall(r"[^\s.]+", option) for number, option in enumerate(options)}
+    if entry.text("output") not in sentences:
+        raise entry.error("`output` must be the number of one of the `options`, counted from 0")
+    for end in (0, -1):  # what all the sentences share says nothing, and may hold another option's word
+        while min(map(len, sentences.values())) > 1 and len({words[end] for words in sentences.values()}) == 1:
+            for words in sentences.values():
+                del words[end]
+    return [Entry(entry | {"output": " ".join(sentences[entry["output"]])}, entry.where)]
+
 
 class Format(NamedTuple):
-    """A file is of this format if it has all the `marks` and the `reply`. Of other fields, the first present counts."""
+    """A file is of this format if it has all the `marks` and the `reply`. Of other fields, the first filled counts."""
 
     name: str
-    marks: tuple[str, ...]
-    reply: str
+    marks: tuple[str, ...] = ()
+    reply: str = ""  # if empty, the field with an obvious name
     ids: tuple[str, ...] = ()
-    question: tuple[str, ...] = ()
-    image: tuple[str, ...] = ()
-    split: tuple[str, ...] = ()
+    question: tuple[str, ...] = QUESTIONS
+    image: tuple[str, ...] = IMAGES
+    split: tuple[str, ...] = SPLITS
     task: Task | None = None  # for a file that holds one reply for each task
+    unpack: Callable[[Entry], list[Entry]] = lambda entry: [entry]
 
 
 FORMATS = (
+    Format("foveate", ("id", "token_ids"), "prediction", ids=("id",)),
+    Format("LLaVA or VCD", ("question_id", "prompt"), "text", ids=("question_id",), question=("prompt",)),
+    Format("PAI", ("query", "file_path"), "ans", question=("query",)),
+    Format("COCO results, as OPERA and PAI write them", ("image_id",), "caption", ids=("image_id",)),
+    Format("VLMEvalKit", ("index", "question"), "prediction", ids=("index",), image=("image_path",)),
+    Format("A-OKVQA", ("id",), "multiple_choice", ids=("id",), task="choice"),
+    Format("A-OKVQA", ("id",), "direct_answer", ids=("id",), task="open"),
+    Format("MME", ("mme_task",), "reply", split=("mme_task",)),
     Format(
-        "foveate", marks=("id", "token_ids"), reply="prediction", ids=("id",), question=("question",), image=("image",)
+        "ZoomEye", ("answer_type", "options"), "output", ("index",), image=("input_image",), unpack=_zoomeye_replies
     ),
-    Format(
-        "LLaVA",
-        marks=("question_id", "prompt", "answer_id"),
-        reply="text",
-        ids=("question_id",),
-        question=("prompt",),
-        image=("image",),
-    ),
-    Format(
-        "VCD",
-        marks=("question_id", "prompt", "model_id"),
-        reply="text",
-        ids=("question_id",),
-        question=("prompt",),
-        image=("image",),
-    ),
-    Format("PAI", marks=("query", "file_path"), reply="ans", question=("query",)),
-    Format(
-        "COCO results, as OPERA and PAI write them",
-        marks=("image_id",),
-        reply="caption",
-        ids=("image_id",),
-        image=("image_id",),
-    ),
-    Format(
-        "VLMEvalKit",
-        marks=("index", "question"),
-        reply="prediction",
-        ids=("index",),
-        question=("question",),
-        image=("image_path",),
-        split=("category",),
-    ),
-    Format("A-OKVQA", marks=("id",), reply="multiple_choice", ids=("id",), task="choice"),
-    Format("A-OKVQA", marks=("id",), reply="direct_answer", ids=("id",), task="open"),
-    Format("MME", marks=("mme_task",), reply="reply", question=("question",), image=("image",), split=("mme_task",)),
+    Format("Hugging Face's POPE", ("id", "question_id", "image_source"), ids=("question_id",)),
     Format(
         "lmms-eval",
         marks=("doc_id",),
         reply="filtered_resps",
-        ids=("doc.question_id", "doc.index", "doc.id", "pope_accuracy.question_id", "submission.question_id"),
+        ids=(*LMMS_EVAL_IDS, "doc.index", "doc.id", "mmmu_acc.id", "gpt_eval_score.index"),
         question=("doc.question", "doc.text", "doc.query", "input"),
         image=("doc.image_source", "doc.image_id"),
         split=("doc.category",),
     ),
 )
-
-# Any other file is read by the usual names of its fields.
-IDS = ("id", "question_id", "index", "image_id")
-QUESTIONS = ("question", "query", "prompt", "text", "input", "instruction")
-IMAGES = ("image", "image_path", "image_name", "image_file", "image_source", "image_id", "file_name", "filename", "img")
-SPLITS = ("category", "split")
-REPLIES = ("prediction", "response", "pred", "predict", "output", "model_answer", "model_output", "ans", "caption")
-DOUBTFUL_REPLIES = ("answer", "text")  # other files keep the reference and the question under these names
-REFERENCES = ("label", "answers", "gt", "gt_answer", "gt_caption", "ground_truth")
-ABOUT_THE_QUESTION = ("", *IDS, *QUESTIONS, *IMAGES, *SPLITS, *REFERENCES)  # pandas gives its row numbers no name
-ABOUT_THE_RUN = ("model", "model_id", "metadata")
-
-OPTION_COLUMNS = "abcdefgh"
-OPTION_LINE = re.compile(r"^\(?[A-H][.):] (.*)", re.MULTILINE | re.IGNORECASE)
+PLAIN = Format("plain records")
 
 
 class Fields(NamedTuple):
@@ -104,124 +101,67 @@ class Fields(NamedTuple):
     reply: str | None = None
 
 
-class IdChoice(NamedTuple):
-    """The file's predictions, if this field is their id."""
-
-    id_field: str  # empty if the file has none
-    predictions: list[ImportedReply]
-
-
-class PredictionFile(NamedTuple):
-    format_name: str
-    reply_field: str
-    guessed: bool  # neither a known format nor the user named the reply's field
-    other_fields: list[str]  # those that change from entry to entry, and whose meaning is unknown
-    id_choices: list[IdChoice]
-
-
-def read_file(path: Path, task: Task, chosen: Fields | None = None) -> PredictionFile:
-    chosen = chosen or Fields()
+def read_file(path: Path, task: Task, chosen: Fields | None = None) -> tuple[Format, list[ImportedReply]]:
+    """The file's format, with the fields that were really read, and its predictions."""
+    chosen = Fields(*(field and field_name(str(field)) for field in chosen or ()))
     entries = _entries(path, chosen)
     if not entries:
         raise InputError(f"{path} holds no predictions")
     present = list(dict.fromkeys(field for entry in entries for field in entry))
-    known = next((each for each in FORMATS if _fits(each, present, task)), None)
-    reply = _chosen(chosen.reply, "reply_field", entries) or _reply_field(known, present, entries, path)
-    form = known or Format("plain records", (), reply, IDS, QUESTIONS, IMAGES, SPLITS)
+    fitting = (each for each in FORMATS if {*each.marks, each.reply} <= {*present, ""} and each.task in (None, task))
+    form = next(fitting, PLAIN)
+    entries = [each for entry in entries for each in form.unpack(entry)]
+    reply = _one_field("reply", chosen.reply, _reply_names(form, present), entries)
+    if not reply:
+        raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
 
     def held(fields: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(field for field in fields if field != reply and _is_held(field, entries))
 
-    form = form._replace(reply=reply, question=held(form.question), image=held(form.image), split=held(form.split))
-    id_fields = held(form.ids)[:1] if known else held(form.ids)
-    if chosen.id is not None:
-        id_fields = (_chosen(chosen.id, "id_field", entries),)
-    id_choices = []
-    for field in id_fields or [""]:
-        id_choices.append(IdChoice(field, [_prediction(entry, form, field) for entry in entries]))
-    guessed = not known and not chosen.reply
-    unexplained = [field for field in present if field not in ABOUT_THE_QUESTION and _differ(field, reply, entries)]
-    other_fields = [field for field in unexplained if _varies(field, entries)]
-    return PredictionFile(form.name, reply, guessed, other_fields, id_choices)
+    ids = held(form.ids)
+    if chosen.id or form is PLAIN:
+        ids = held((_one_field("id", chosen.id, held(IDS) or held(("image_id",)), entries),))
+    form = Format(form.name, form.marks, reply, ids, held(form.question), held(form.image), held(form.split))
+    return form, [_prediction(entry, form) for entry in entries]
 
 
 def _entries(path: Path, chosen: Fields) -> list[Entry]:
     if path.is_dir():
         return read_answer_folder(path)
-    usual = [*IDS, *REPLIES, *DOUBTFUL_REPLIES, *(field_name(str(field)) for field in chosen if field)]
+    usual = [*IDS, "image_id", *REPLIES, *LONE_REPLIES, *filter(None, chosen)]
     if path.suffix.lower() not in JSON_SUFFIXES:
         return read_entries(path, usual)
     values = read_json(path)
     match values:
-        case [(_, dict(whole))] if _is_keyed(whole, usual):
-            return [_keyed_entry(key, value, path) for key, value in whole.items()]
+        # The file's only object maps ids to replies, rather than being its only entry.
+        case [(_, dict(whole))] if {*usual, *LIST_NAMES, "doc_id"}.isdisjoint(map(field_name, whole)):
+            fields = {key: value if isinstance(value, dict) else {"prediction": value} for key, value in whole.items()}
+            return [Entry(fields[key] | {"id": key}, f"{path}, key {key[:60]}") for key in whole]
     return json_entries(values, path)
 
 
-def _is_keyed(whole: dict[str, Any], usual: list[str]) -> bool:
-    """Whether a file's only object maps ids to replies, rather than being its only entry."""
-    return not any(field_name(key) in (*usual, *LIST_NAMES, "doc_id") for key in whole)
-
-
-def _keyed_entry(key: str, value: Any, path: Path) -> Entry:
-    fields = value if isinstance(value, dict) else {"prediction": value}
-    return Entry(fields | {"id": key}, f"{path}, key {key[:60]}")
-
-
-def _fits(form: Format, present: list[str], task: Task) -> bool:
-    return form.task in (None, task) and all(field in present for field in (*form.marks, form.reply))
-
-
-def _chosen(field: object, key: str, entries: list[Entry]) -> str:
-    if field is None:
-        return ""
-    name = field_name(str(field))
-    if not _is_held(name, entries):
-        raise entries[0].error(f"{key}={field} is not among its fields ({some(entries[0], 20)})")
-    return name
-
-
-def _reply_field(known: Format | None, present: list[str], entries: list[Entry], path: Path) -> str:
-    candidates = _possible_replies(known, present)
-    if not candidates:
-        raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
-    first = candidates[0]
-    differing = [field for field in candidates if _differ(field, first, entries)]
-    if differing:
-        raise ambiguous_reply([first, *differing], path)
-    return first
-
-
-def _possible_replies(known: Format | None, present: list[str]) -> list[str]:
-    named = [field for field in present if field in REPLIES or (known and field == known.reply)]
-    unexplained = [field for field in present if field not in (*ABOUT_THE_QUESTION, *ABOUT_THE_RUN, *named)]
-    if not named:
-        # `answer` and `text` are the reply only if no field of unknown meaning could be.
-        candidates = [field for field in present if field == "text" or field in unexplained]
-        return candidates if set(candidates).intersection(DOUBTFUL_REPLIES) else []
+def _reply_names(form: Format, present: list[str]) -> tuple[str, ...]:
+    named = [field for field in present if field and field in (*REPLIES, form.reply)]
+    others = [field for field in present if field not in (*BOOKKEEPING, *named)]
+    if not named and len(others) == 1 and others[0] in LONE_REPLIES:
+        return (others[0],)
     # Beside `generated_caption`, `caption` may be the reference.
-    variants = [field for field in unexplained if field.rpartition("_")[2] in named]
-    text_is_not_the_question = "text" in present and any(field in present for field in QUESTIONS if field != "text")
-    if not known and text_is_not_the_question:
-        return [*named, *variants, "text"]
-    return [*named, *variants]
+    return (*named, *(field for field in others if field.rpartition("_")[2] in named and not field.startswith("gt_")))
 
 
-def ambiguous_reply(fields: list[str], path: Path) -> InputError:
-    names = " and ".join(f"`{field}`" for field in fields)
-    return InputError(f"{path}: {names} could each be the reply: choose one with reply_field=")
-
-
-def _differ(field: str, other: str, entries: list[Entry]) -> bool:
-    return any(entry.get(field) != entry.get(other) for entry in entries)
-
-
-def _varies(field: str, entries: list[Entry]) -> bool:
-    return any(entry.get(field) != entries[0].get(field) for entry in entries)
+def _one_field(role: str, chosen: str | None, names: tuple[str, ...], entries: list[Entry]) -> str:
+    """The field that the user chose, or else the one with an obvious name. Empty if there is none."""
+    if chosen and not _is_held(chosen, entries):
+        raise entries[0].error(f"{role}_field={chosen} is not among its fields ({some(entries[0], 20)})")
+    differing = [name for name in names if any(entry.get(name) != entry.get(names[0]) for entry in entries)]
+    if differing and not chosen:
+        rivals = " and ".join(f"`{name}`" for name in (names[0], *differing))
+        raise entries[0].error(f"{rivals} could each be the {role}: choose one with {role}_field=")
+    return chosen or next(iter(names), "")
 
 
 def _is_held(field: str, entries: list[Entry]) -> bool:
-    return any(_value(entry, field) is not None for entry in entries)
+    return bool(field) and any(_value(entry, field) is not None for entry in entries)
 
 
 def _value(entry: Entry, field: str) -> Any:
@@ -232,26 +172,22 @@ def _value(entry: Entry, field: str) -> Any:
     return entry.get(field)
 
 
-def _prediction(entry: Entry, form: Format, id_field: str) -> ImportedReply:
+def _prediction(entry: Entry, form: Format) -> ImportedReply:
     reply = _value(entry, form.reply) if "." in form.reply else entry[form.reply]
     while isinstance(reply, list) and len(reply) == 1:  # lmms-eval keeps a list, in case of several attempts
         reply = reply[0]
-    if reply is not None and not isinstance(reply, str):
-        reply = Entry({form.reply: reply}, entry.where).text(form.reply)
-    key = _text(entry, (id_field,)) if id_field else ""
-    if id_field and not key:
-        raise entry.error(f"`{id_field}` is empty")
-    split, question, image = (_text(entry, fields) for fields in (form.split, form.question, form.image))
-    return ImportedReply(reply, entry.where, key, split.lower(), question, image, _options(entry, question))
-
-
-def _options(entry: Entry, question: str) -> tuple[str, ...]:
-    """From the columns A, B, ..., or else from the prompt's lettered lines."""
-    if "a" in entry:
-        return tuple(_text(entry, (column,)) for column in OPTION_COLUMNS)
-    return tuple(OPTION_LINE.findall(question))
+    reply = None if reply is None else entry.as_text(form.reply, reply)
+    key, split, question, image = (_text(entry, names) for names in (form.ids, form.split, form.question, form.image))
+    if form.ids and not key:
+        raise entry.error(f"`{form.ids[0]}` is empty")
+    options = [_text(entry, (column,)) for column in OPTION_COLUMNS] if "a" in entry else OPTION_LINE.findall(question)
+    row = int(entry["doc_id"]) if "doc_id" in form.marks and entry.text("doc_id").isdecimal() else None
+    return ImportedReply(reply, entry.where, key, split.lower(), question, image, tuple(options), row=row)
 
 
 def _text(entry: Entry, fields: tuple[str, ...]) -> str:
-    value = _value(entry, fields[0]) if fields else None
-    return value.strip() if isinstance(value, str) else ""
+    for field in fields:
+        value = _value(entry, field)
+        if value is not None and not isinstance(value, list | dict):
+            return entry.as_text(field, value).strip()
+    return ""

@@ -3,17 +3,18 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, ImportedReply, Sample, refuse_repeats, some
-from foveate.benchmarks.formats.known_formats import Fields, IdChoice, PredictionFile, ambiguous_reply, read_file
+from foveate.benchmarks.formats.known_formats import PLAIN, Fields, read_file
 from foveate.benchmarks.scoring.replies import asking_line
 from foveate.benchmarks.scoring.vqa import tidy
 from foveate.errors import InputError
+from foveate.thoughts import with_opening_tags
 
 SAME_WORDS = {"imange": "image", "an": "a"}  # copies of POPE differ in these
 STOP = "|"  # stands for any mark that ends a sentence
@@ -28,70 +29,23 @@ class Replies(NamedTuple):
     notes: list[str]  # how the file was read
 
 
-class Matched(NamedTuple):
-    pairs: list[Pair]
-    left_out: list[str]  # the ids of answers to questions that the dataset does not have
-
-    @property
-    def replies(self) -> dict[str, str]:
-        return {sample.id: prediction.reply for prediction, sample in self.pairs if prediction.reply is not None}
-
-
 def read_predictions(
     path: Path, benchmark: Benchmark, samples: Sequence[Sample], chosen: Fields | None = None
 ) -> Replies:
-    file = read_file(path, samples[0].task, chosen)
-    id_field, matched = _only_fitting_id(file.id_choices, Matcher(benchmark, samples, path))
-    if file.guessed:
-        _refuse_dataset_as_replies(file, matched.pairs, path)
-    matched_by = f"`{id_field}`" if id_field else "their questions or images"
-    notes = [f"read as {file.format_name}: replies from `{file.reply_field}`, matched by {matched_by}"]
-    if matched.left_out:
-        count, names = len(matched.left_out), some(matched.left_out)
-        notes.append(f"{count:,} answers are to questions that the dataset lacks, and are left out: {names}")
-    if any("reference ocr token" in prediction.question.lower() for prediction, _ in matched.pairs):
+    form, predictions = read_file(path, samples[0].task, chosen)
+    pairs, left_out = Matcher(benchmark, samples, path).match(predictions)
+    is_perfect = all(prediction.reply in sample.answers for prediction, sample in pairs)
+    if is_perfect and (form.name, form.reply) == (PLAIN.name, "output") and not (chosen and chosen.reply):
+        raise InputError(f"{path}: `output` only repeats the references; if it is the reply, set reply_field=output")
+    matched_by = f"`{form.ids[0]}`" if form.ids else "their questions or images"
+    notes = [f"read as {form.name}: replies from `{form.reply}`, matched by {matched_by}"]
+    if left_out:
+        names = some(left_out)
+        notes.append(f"{len(left_out):,} answers are to questions that the dataset lacks, and are left out: {names}")
+    if any("reference ocr token" in prediction.question.lower() for prediction, _ in pairs):
         notes.append("the prompts held OCR tokens, so the scores do not compare with those of prompts without them")
-    return Replies(matched.replies, notes)
-
-
-def _only_fitting_id(id_choices: list[IdChoice], matcher: "Matcher") -> tuple[str, Matched]:
-    """The one way in which the file fits the samples."""
-    fitting, errors = {}, []
-    for id_field, predictions in id_choices:
-        try:
-            fitting[id_field] = matcher.match(predictions)
-        except InputError as error:
-            errors.append(error)
-    predictions = id_choices[0].predictions
-    if not fitting and matcher.all_captions and predictions[0].image:  # the ids may only count the lines
-        return "", matcher.match([replace(prediction, id="") for prediction in predictions])
-    if not fitting:
-        raise errors[0]
-    id_field, matched = next(iter(fitting.items()))
-    if any(other.replies != matched.replies for other in fitting.values()):
-        fields = " and ".join(f"`{field}`" for field in fitting)
-        raise InputError(f"{matcher.path}: {fields} could each be the id: choose one with id_field=")
-    return id_field, matched
-
-
-def _refuse_dataset_as_replies(file: PredictionFile, pairs: list[Pair], path: Path) -> None:
-    """A field that only repeats the questions or references would score the dataset against itself."""
-    repeats_questions = all(_is_one_of(prediction.reply, [sample.question]) for prediction, sample in pairs)
-    repeats_references = all(_is_one_of(prediction.reply, sample.answers) for prediction, sample in pairs)
-    if repeats_references and file.other_fields:
-        raise ambiguous_reply([file.reply_field, *file.other_fields], path)
-    # With nothing but ids beside it, a column of right answers is a perfect run.
-    has_questions = all(prediction.question or prediction.image for prediction, _ in pairs)
-    if repeats_questions or (file.reply_field == "answer" and repeats_references and has_questions):
-        raise InputError(
-            f"{path}: `{file.reply_field}` repeats the dataset's own questions or references, so it is not taken for "
-            f"the reply; if it is one, set reply_field={file.reply_field}"
-        )
-
-
-def _is_one_of(reply: str | None, texts: Sequence[str]) -> bool:
-    said = (reply or "").strip().lower()
-    return bool(said) and said in map(str.lower, texts)
+    replies = {sample.id: prediction.reply for prediction, sample in pairs if prediction.reply is not None}
+    return Replies(with_opening_tags(replies), notes)
 
 
 class Matcher:
@@ -99,23 +53,27 @@ class Matcher:
 
     def __init__(self, benchmark: Benchmark, samples: Sequence[Sample], path: Path) -> None:
         self.path = path
-        self.all_captions = all(sample.task == "caption" for sample in samples)
         self._benchmark, self._samples = benchmark, samples
         self._by_id = {sample.id: sample for sample in samples}
-        self._by_split = defaultdict(list)
-        for sample in samples:
-            self._by_split[sample.split.lower()].append(sample)
+        self._by_split = _grouped(samples, lambda sample: sample.split.lower())
 
-    def match(self, predictions: list[ImportedReply]) -> Matched:
+    def match(self, predictions: list[ImportedReply]) -> tuple[list[Pair], list[str]]:
+        """Each prediction with its sample, and the ids of those whose question the dataset does not have."""
+        predictions = self._benchmark.align(predictions)
+        # A file's ids are either the samples' or, if none is, the names of images or the numbers of lines.
+        by_id = any(self._with_id(prediction.id) for prediction in predictions)
+        if all(sample.task == "caption" for sample in self._samples) and all(each.image for each in predictions):
+            by_id = by_id and len(self._by_image) < len(self._samples)
         pairs, unknown = [], []
         taken: set[str] = set()
-        positions: dict[str, int] = defaultdict(int)
-        for prediction in self._benchmark.align(predictions):
-            if prediction.id or prediction.image:
-                sample = self._with_id(prediction.id) or self._on_image(prediction, taken)
+        positions: dict[str, Iterator[int]] = defaultdict(count)
+        for prediction in predictions:
+            if prediction.id and by_id:
+                sample = self._with_id(prediction.id)
+            elif prediction.id or prediction.image:
+                sample = self._on_image(prediction, taken)
             else:
-                sample = self._at(positions[prediction.split], prediction)
-                positions[prediction.split] += 1
+                sample = self._at(next(positions[prediction.split]), prediction)
             if sample is None:
                 unknown.append(prediction)
                 continue
@@ -123,7 +81,7 @@ class Matcher:
             pairs.append((prediction, sample))
             taken.add(sample.id)
         refuse_repeats((sample.id for _, sample in pairs), self.path)
-        return Matched(pairs, self._left_out(unknown, pairs))
+        return pairs, self._left_out(unknown, pairs)
 
     def _left_out(self, unknown: list[ImportedReply], pairs: list[Pair]) -> list[str]:
         """Unknown ids are an error, unless the file's other questions prove that it is about this dataset."""
@@ -144,28 +102,24 @@ class Matcher:
         return similar[0] if len(similar) == 1 else None
 
     def _on_image(self, prediction: ImportedReply, taken: set[str]) -> Sample | None:
-        """Some tools give the image's name as the id, and leave it to the question to tell its samples apart."""
-        candidates = self._by_image.get(image_key(prediction.id or prediction.image), [])
-        if prediction.split and prediction.split in self._by_split:
+        """The question tells an image's samples apart. Any prompt may ask for a caption."""
+        candidates = self._by_image.get(image_key(prediction.image or prediction.id), [])
+        if prediction.split in self._by_split:
             candidates = [sample for sample in candidates if sample.split.lower() == prediction.split]
-        if not candidates:
-            return None
         asked = [sample for sample in candidates if sample.question and asks(prediction.question, sample.question)]
-        captions = [sample for sample in candidates if sample.task == "caption"]
-        fitting = asked or captions
+        fitting = asked or [sample for sample in candidates if sample.task == "caption"]
         if fitting:
             unanswered = [sample for sample in fitting if sample.id not in taken]
             return (unanswered or fitting)[0]  # a second answer is then refused as a duplicate
-        if prediction.id.isdecimal():  # an unknown question's number, which only happens to be an image's
-            return None
         if len(candidates) > 1 and not prediction.question:
             raise InputError(f"{prediction.where}: its image has several questions, so it needs an id or the question")
-        return candidates[0]
+        return candidates[0] if candidates and not prediction.maybe_dropped else None
 
     def _at(self, position: int, prediction: ImportedReply) -> Sample | None:
         if not prediction.question:
             raise InputError(f"{prediction.where}: no id, question or image tells what it answers; set id_field=")
         samples = self._by_split.get(prediction.split) or self._samples
+        position = position if prediction.row is None else prediction.row
         return samples[position] if position < len(samples) else None
 
     def _check(self, prediction: ImportedReply, sample: Sample) -> None:
@@ -192,18 +146,19 @@ class Matcher:
 
     @cached_property
     def _by_plain_id(self) -> dict[str, list[Sample]]:
-        groups = defaultdict(list)
-        for sample in self._samples:
-            groups[plain_id(sample.id).lower()].append(sample)
-        return groups
+        return _grouped(self._samples, lambda sample: plain_id(sample.id).lower())
 
     @cached_property
     def _by_image(self) -> dict[str, list[Sample]]:
-        groups = defaultdict(list)
-        for sample in self._samples:
-            groups[image_key(self._benchmark.image_name(sample))].append(sample)
-        groups.pop("", None)
-        return groups
+        return _grouped(self._samples, lambda sample: image_key(self._benchmark.image_name(sample)))
+
+
+def _grouped(samples: Sequence[Sample], key: Callable[[Sample], str]) -> dict[str, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[key(sample)].append(sample)
+    groups.pop("", None)
+    return groups
 
 
 def plain_id(key: str) -> str:

@@ -89,9 +89,7 @@ def letter_of(answer: str, options: tuple[str, ...], entry: Entry) -> str:
     meant = [letter for letter, option in letters.items() if option == answer]
     meant = meant or [letter for letter, option in letters.items() if tidy(option) == tidy(answer)]
     letter = answer.strip("().").upper()
-    if letter in letters:
-        if meant and letter not in meant:
-            raise entry.error(f"the answer {answer!r} is both a letter and option {meant[0]}'s text: write ({letter})")
+    if letter in letters and (answer.isupper() or not meant):  # a capital is a letter, even if it is an option's text
         return letter
     if meant:
         return meant[0]

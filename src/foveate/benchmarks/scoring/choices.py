@@ -85,7 +85,7 @@ def _words_of(option: str) -> re.Pattern[str]:
     """Finds the option as whole words. The "no" of "no doubt" is not the option "No"."""
     words = r"[\s,-]+".join(SPELLED.get(word) or re.escape(word) for word in option.split())
     end = r"(?! \w)" if option == "no" else ""
-    return re.compile(rf"(?<![a-z\d'’])(?<!\d[.,]){words}(?![a-z\d]|[.,]\d){end}", re.IGNORECASE)
+    return re.compile(rf"(?<![a-z\d'’])(?<!\d[.,]){words}(?:\.0)?(?![a-z\d]|[.,]\d){end}", re.IGNORECASE)
 
 
 def _only(letters: set[str]) -> str | None:

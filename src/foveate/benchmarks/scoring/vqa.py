@@ -67,6 +67,7 @@ def accuracy(prediction: str, references: tuple[str, ...], official: bool) -> fl
 def tidy(text: str) -> str:
     """Drops case, wrapping punctuation and a leading article. Unlike `normalize`, keeps "A", "-5", "C++" and "N/A"."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    text = re.sub(r"^(-?\d+)\.0\.?$", r"\1", text)  # pandas writes 12 as 12.0
     text = re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|,(?!\d)", " ", text)
     words = text.lstrip(" \t\r\n\"'“‘*`").rstrip(" \t\r\n\"'”*`.!?。").split() or text.split()
     if len(words) > 1 and words[0] in ARTICLES:
