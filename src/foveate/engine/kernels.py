@@ -72,6 +72,12 @@ class Attended(NamedTuple):
     log_sum_exp: Tensor  # [tokens, heads]: of the scores, by which two partial results can be joined
 
 
+def join(first: Attended, second: Attended) -> Tensor:
+    """Attention over the keys of both. The shares stay in float32: beside an attention sink one lies very near 1."""
+    shares = torch.stack([first.log_sum_exp, second.log_sum_exp]).softmax(0)[..., None]
+    return torch.addcmul(first.output * shares[0], second.output, shares[1], out=torch.empty_like(first.output))
+
+
 class Segments:
     """Packed queries and keys, in which the i-th segment of queries attends to the i-th segment of keys."""
 

@@ -117,10 +117,11 @@ class PagedAttention:
 
     def scores(self, kv: Tensor, query: Tensor, scale: float) -> Tensor:
         """Float32 [rows, heads, keys] from [rows, heads, dim]. Keys are in the order of the tokens, then padding."""
-        queries = self._queries_by_item((query * scale).flatten(0, 1))
+        queries = self._queries_by_item(query.flatten(0, 1))
         for block in self._blocks:
             keys = kv[0, block.slots].flatten(0, 1)
             product_in_float32(_part(queries, block), keys.mT, out=_part(self._scores, block))
+        self._scores.mul_(scale)  # not the queries, which would be rounded to 16 bits a second time
         self._scores.index_add_(0, self._last_items, self._last_page_bias)
         return self._items_by_row(self._scores).view(self._shape)
 

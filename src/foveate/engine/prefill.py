@@ -6,16 +6,16 @@ distinct prompt, which attends to its prefix and to itself.
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from foveate.engine.costs import Ledger
 from foveate.engine.generations import Branch, Context, Generation
-from foveate.engine.kernels import OnDevices, Segments
+from foveate.engine.kernels import OnDevices, Segments, join
 from foveate.engine.kv import KvPool, KvSequence, read, write
 from foveate.engine.memory import FeatureCache, PrefixCache
 from foveate.models.base import Model
@@ -140,15 +140,21 @@ class Prefill:
             ids = np.concatenate([piece.prompt.ids[piece.start : piece.stop] for piece in pieces])
             positions = np.hstack([piece.prompt.positions[..., piece.start : piece.stop] for piece in pieces])
             states = [piece.sequence.state for piece in pieces]
-            with self._pool.states.reading(states, [piece.stop - piece.start for piece in pieces]):
-                self._model.language.forward(ids, positions, images, PackedAttention(self._pool, pieces))
+            attention = PackedAttention(self._pool, pieces, last_layer=len(self._model.language.layers) - 1)
+            with self._pool.states.reading(states, [piece.stop - piece.start for piece in pieces]), suppress(KvWritten):
+                self._model.language.forward(ids, positions, images, attention)
+
+
+class KvWritten(Exception):
+    """Ends a forward pass once the last layer's keys and values are in the pool. Nothing reads that layer's output."""
 
 
 class PackedAttention:
     """Causal attention within each piece, joined with attention to its prefix. Each prefix is read once."""
 
-    def __init__(self, pool: KvPool, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pool: KvPool, pieces: Sequence[Piece], last_layer: int) -> None:
         self._pool = pool
+        self._last_layer = last_layer
         lengths = [piece.stop - piece.start for piece in pieces]
         self._own = Segments(lengths, lengths, causal=True)
         self._new_tokens = _joined([pool.locate(piece.sequence, piece.start) for piece in pieces])
@@ -167,6 +173,8 @@ class PackedAttention:
         kv = self._pool.layers[layer]
         slots, offsets = self._new_tokens.on(kv.device)
         write(kv, slots, offsets, key, value)
+        if layer == self._last_layer:
+            raise KvWritten
         own = self._own.attend(query, key, value, scale)
         if self._on_prefixes is None:
             return own.output
@@ -174,8 +182,7 @@ class PackedAttention:
         slots, offsets = self._prefix_tokens.on(kv.device)
         prefix_keys, prefix_values = read(kv, slots, offsets)
         on_prefix = self._on_prefixes.attend(query, prefix_keys, prefix_values, scale)
-        prefix_share = torch.sigmoid(on_prefix.log_sum_exp - own.log_sum_exp)
-        return own.output.lerp(on_prefix.output, prefix_share[..., None].to(query.dtype))
+        return join(own, on_prefix)
 
 
 def _placed(
