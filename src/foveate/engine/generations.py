@@ -1,12 +1,12 @@
 """The state of one distinct pass, from the queue to its last token."""
 
+from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from foveate.engine.edits import Edit, edit_key
@@ -55,14 +55,15 @@ class Context:
         self.length = len(prompt.ids)
         self.is_image = prompt.is_image
         self._last_position = int(prompt.positions.max())
-        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views))
+        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views), prompt.watched)
         self.prefix_key = None
         if prompt.prefix_length:
             self.prefix_key = (prompt.views[0].key, prompt.ids[: prompt.prefix_length].tobytes())
 
     @cached_property
-    def distinct_ids(self) -> list[int]:
-        return np.unique(self.prompt.ids).tolist()
+    def distinct_ids(self) -> bytes:
+        """As int64."""
+        return np.unique(self.prompt.ids).astype(np.int64).tobytes()
 
     def position(self, generated: int) -> NDArray[np.int64] | int:
         """Of the token that a step reads: the prompt's last, or else the latest generated one."""
@@ -91,7 +92,7 @@ class Generation:
     found: SearchResult | None = None  # once its search has finished
     finished: bool = False
     error: Exception | None = None
-    random: torch.Generator | None = None
+    random: np.random.Generator | None = None
 
     @cached_property
     def key(self) -> Hashable:
@@ -159,17 +160,26 @@ class Branch:
     generation: Generation
     sequences: list[KvSequence]  # one for each of the generation's contexts
     steps: list[Step] = field(default_factory=list)
+    _tokens: array = field(default_factory=lambda: array("q"))  # of the first steps; `seen_ids` adds the others
+
+    def seen_ids(self) -> bytes:
+        """The tokens of its prompt and its answer, as int64. Hundreds of rows' are joined in one copy."""
+        for step in self.steps[len(self._tokens) :]:
+            self._tokens.append(step.token)
+        return self.generation.contexts[0].distinct_ids + self._tokens
 
     @property
     def edited(self) -> bool:
         return bool(self.steps) and self.steps[-1].edited
 
     def fork(self, pool: KvPool) -> "Branch":
-        return Branch(self.generation, [pool.fork(sequence) for sequence in self.sequences], list(self.steps))
+        sequences = [pool.fork(sequence) for sequence in self.sequences]
+        return Branch(self.generation, sequences, list(self.steps), self._tokens[:])
 
     def cut_back(self, pool: KvPool, tokens: int) -> None:
         """Return to the moment when it had this many tokens, and had read the last of them."""
         del self.steps[tokens:]
+        del self._tokens[tokens:]
         for context, sequence in zip(self.generation.contexts, self.sequences, strict=True):
             pool.truncate(sequence, context.length + tokens)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import TopPLogitsWarper
 
 from foveate.engine.generations import Branch
@@ -25,18 +26,14 @@ class Choice(NamedTuple):
 
 def penalise_repetition(branches: Sequence[Branch], scores: Tensor) -> None:
     """Lower, in place, the scores of the tokens in each branch's prompt and answer."""
-    rows: list[int] = []
-    tokens: list[int] = []
-    for row, branch in enumerate(branches):
-        if branch.generation.decoding.repetition_penalty != 1:
-            seen = branch.generation.contexts[0].distinct_ids + [step.token for step in branch.steps]
-            tokens += seen
-            rows += [row] * len(seen)
-    if not rows:
+    penalties = [branch.generation.decoding.repetition_penalty for branch in branches]
+    seen = [b"" if penalty == 1 else branch.seen_ids() for branch, penalty in zip(branches, penalties, strict=True)]
+    tokens = np.frombuffer(bytearray().join(seen), dtype=np.int64)
+    if not len(tokens):
         return
-    penalties = np.array([branch.generation.decoding.repetition_penalty for branch in branches], dtype=np.float32)
-    penalty = to_device(penalties[rows], scores.device)
-    where = tuple(to_device(np.array([rows, tokens]), scores.device))
+    rows = np.repeat(np.arange(len(seen)), [len(ids) // tokens.itemsize for ids in seen])
+    where = (to_device(rows, scores.device), to_device(tokens, scores.device))
+    penalty = to_device(np.array(penalties, dtype=np.float32), scores.device)[where[0]]
     repeated = scores[where]
     scores[where] = torch.where(repeated < 0, repeated * penalty, repeated / penalty)
 
@@ -82,14 +79,29 @@ def _tracked_scores(branches: Sequence[Branch], scores: Tensor) -> dict[int, NDA
 
 
 def _sample(branches: Sequence[Branch], scores: Tensor, decoding: Decoding) -> Tensor:
-    """The Gumbel-max trick, with noise from each row's own seed, so that its batch makes no difference."""
+    """The Gumbel-max trick, first among blocks of the vocabulary and then within the chosen block.
+
+    That takes so little noise that the host can draw it, from each row's own seed, so its batch makes no difference.
+    """
     scores = scores / decoding.temperature
     if decoding.top_p < 1:
         scores = TopPLogitsWarper(decoding.top_p)(None, scores)
-    noise = torch.empty_like(scores)
-    for branch, row in zip(branches, noise, strict=True):
+    rows, vocabulary = scores.shape
+    side = math.ceil(math.sqrt(vocabulary))
+    blocks = pad(scores, (0, side * side - vocabulary), value=-math.inf).view(rows, side, side)
+    block_noise, token_noise = _gumbel_noise(branches, side, scores.device).unbind(1)
+    block = (blocks.logsumexp(-1) + block_noise).argmax(-1)
+    in_block = blocks[torch.arange(rows, device=scores.device), block]
+    return block * side + (in_block + token_noise).argmax(-1)
+
+
+def _gumbel_noise(branches: Sequence[Branch], side: int, device: torch.device) -> Tensor:
+    """[row, 2, side]. It is finite, so it neither brings back a token that is ruled out nor rules one out."""
+    uniform = np.empty((len(branches), 2, side), dtype=np.float32)
+    for branch, row in zip(branches, uniform, strict=True):
         generation = branch.generation
         if generation.random is None:
-            generation.random = torch.Generator(scores.device).manual_seed(generation.seed)
-        row.uniform_(generator=generation.random)
-    return (scores - (-noise.log()).log()).max(-1).indices
+            generation.random = np.random.default_rng(generation.seed % 2**64)
+        generation.random.random(dtype=np.float32, out=row)
+    above_zero = to_device(uniform, device).clamp(min=torch.finfo(torch.float32).tiny)
+    return -(-above_zero.log()).log()
