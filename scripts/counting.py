@@ -93,7 +93,7 @@ def generation(images: Sequence[str], question: int, length: int, limit: int, ed
 
 
 def scheduler_for(model: Model, generations: Sequence[Generation], room: float = 1e12) -> Scheduler:
-    scheduler = Scheduler(model, None, Budget.within(room), Ledger(model.device))
+    scheduler = Scheduler(model, None, Budget.within(model, {model.device: room}), Ledger(model.device))
     scheduler.waiting.extend(generations)
     return scheduler
 

@@ -1,20 +1,24 @@
 """How much device memory the engine may take, and the caches that keep within it."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 import torch
 
-from foveate.engine.kv import KvPool, KvSequence
+from foveate.engine.kv import PAGE_TOKENS, KvPool, KvSequence, page_bytes
 from foveate.models.base import Model
 from foveate.models.inputs import Features
 from foveate.models.runtime.cpu import free_host_bytes
 
-# Of the free memory, RESERVED_BYTES and what these two shares leave of the rest are for activations.
+# Of the free memory, RESERVED_BYTES and what these two shares leave of the rest are for a decode step's activations.
+# The keys and values get less than their share where a prefill's activations need more.
 KV_SHARE = 0.9
 FEATURES_SHARE = 0.03
 RESERVED_BYTES = 500_000_000
+
+MAX_PREFILL_TOKENS = 16384
+POOL_TOKENS_PER_PREFILL_TOKEN = 4  # a small pool means short prefills, whose activations take less beside it
 
 
 class Budget(NamedTuple):
@@ -24,14 +28,45 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, model: Model, workers: int = 1) -> "Budget":
         """Shares of what is free now, for one of the `workers` on the model's devices."""
-        language = model.language
-        layers_on = Counter(language.layers[layer].device for layer in language.attention_layers)
-        bytes_per_layer = min(_room(device, workers) / layers for device, layers in layers_on.items())
-        return cls.within(bytes_per_layer * layers_on.total())
+        devices = {layer.device for layer in model.language.layers}
+        return cls.within(model, {device: _room(device, workers) for device in devices})
 
     @classmethod
-    def within(cls, room: float) -> "Budget":
-        return cls(int(KV_SHARE * room), int(FEATURES_SHARE * room))
+    def within(cls, model: Model, rooms: Mapping[torch.device, float]) -> "Budget":
+        """Given the bytes that each device has room for. The one that fills first sets the limit."""
+        language = model.language
+        layers_on = Counter(language.layers[layer].device for layer in language.attention_layers)
+        budgets = []
+        for device, layers in layers_on.items():
+            room = rooms[device]
+            kv_bytes = KV_SHARE * room
+            if device.type != "cpu":  # whose room leaves half of the memory free
+                token_bytes = layers * page_bytes(language) / PAGE_TOKENS
+                kv_bytes = min(kv_bytes, _beside_prefill(model, (1 - FEATURES_SHARE) * room, token_bytes))
+            all_devices = layers_on.total() / layers
+            budgets.append(cls(int(kv_bytes * all_devices), int(FEATURES_SHARE * room * all_devices)))
+        return min(budgets)
+
+
+def activation_bytes(model: Model) -> int:
+    """The peak for each token of a prefill, in the vision tower or in a layer of the decoder, whichever is higher.
+
+    An MLP holds three tensors of its inner width. The tensors of the model's own width were counted on meta tensors.
+    """
+    text = model.language.decoder.config
+    in_decoder = 3 * text.intermediate_size + 5 * text.hidden_size
+    vision = model.network.config.vision_config
+    width = getattr(vision, "embed_dim", vision.hidden_size)  # Qwen2-VL's `hidden_size` is that of its output
+    in_tower = 3 * getattr(vision, "intermediate_size", 4 * width) + 15 * width
+    return model.dtype.itemsize * max(in_decoder, model.patches_per_token * in_tower)
+
+
+def _beside_prefill(model: Model, room: float, token_bytes: float) -> float:
+    """The most bytes of keys and values that leave room for the longest prefill that a pool of that size allows."""
+    activations = activation_bytes(model)
+    beside_longest = room - MAX_PREFILL_TOKENS * activations
+    beside_shorter = room * token_bytes / (token_bytes + activations / POOL_TOKENS_PER_PREFILL_TOKEN)
+    return max(beside_longest, beside_shorter)
 
 
 def _room(device: torch.device, workers: int) -> float:

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foveate.engine.kernels import OnDevices
+from foveate.models.runtime.attention import refuse_unmodelled
 from foveate.models.runtime.language import LanguageModel
 
 BLANK = 0  # the slot of a sequence that has read nothing. It stays zero
@@ -142,8 +143,11 @@ def _pad(slots: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> OnDevice
     return OnDevices(slots, lengths, tokens, is_token, rows, columns, tokens[rows, columns])
 
 
-def _mix(mixer: Any, states: LayerStates, batches: Sequence[OnDevices], hidden_states: Tensor, **_: Any) -> Tensor:
+def _mix(
+    mixer: Any, states: LayerStates, batches: Sequence[OnDevices], hidden_states: Tensor, **options: Any
+) -> Tensor:
     """In place of `Qwen3_5GatedDeltaNet.forward`, which would take the packed tokens for one sequence."""
+    refuse_unmodelled("recurrent layer", options)
     hidden = hidden_states[0]
     projected = mixer.in_proj_qkv(hidden)
     strength = mixer.in_proj_b(hidden).sigmoid()

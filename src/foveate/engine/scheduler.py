@@ -11,7 +11,7 @@ from foveate.engine import decode
 from foveate.engine.costs import Ledger
 from foveate.engine.generations import Generation
 from foveate.engine.kv import PAGE_TOKENS, KvPool, page_bytes, pages_for
-from foveate.engine.memory import Budget, is_out_of_memory
+from foveate.engine.memory import MAX_PREFILL_TOKENS, POOL_TOKENS_PER_PREFILL_TOKEN, Budget, is_out_of_memory
 from foveate.engine.prefill import Prefill
 from foveate.errors import InputError
 from foveate.models.base import Model
@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
 
 CPU_LIMITS = Limits(rows=128, prefill_tokens=1024, prefill_interval=1)
-GPU_LIMITS = Limits(rows=512, prefill_tokens=16384, prefill_interval=8)
+GPU_LIMITS = Limits(rows=512, prefill_tokens=MAX_PREFILL_TOKENS, prefill_interval=8)
 FIRST_GUESS_TOKENS = 128  # of an answer's length, until one with the same token limit has ended
 STEPS_TO_RECOVER = 1000  # without running out of memory, after which halved limits are doubled again
 
@@ -52,8 +52,8 @@ class Scheduler:
         self.pool = KvPool(self._model.language, pages >> halvings)
         self.prefill = Prefill(self._model, self.pool, self._ledger, self._memory.cache_bytes >> halvings)
         self._halvings = halvings
-        # A prefill's activations must fit beside the pool, so a small pool means short prefills.
-        self._prefill_tokens = min(self._limits.prefill_tokens, pages * PAGE_TOKENS // 4) >> halvings
+        beside_pool = pages * PAGE_TOKENS // POOL_TOKENS_PER_PREFILL_TOKEN
+        self._prefill_tokens = min(self._limits.prefill_tokens, beside_pool) >> halvings
         self._steps_without_failure = 0
         self._steps_until_prefill = 0
         self._pages_since_decode = 0

@@ -69,6 +69,11 @@ class Model:
 
     # What a family provides.
 
+    @property
+    def patches_per_token(self) -> int:
+        """How many of the vision tower's patches are merged into one image token. It sizes the memory reserve."""
+        return 1
+
     def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         """The vision tower's input, the token grid, and where that grid lies on `image`."""
         raise NotImplementedError

@@ -23,6 +23,10 @@ class InternVL(Model):
         super().__init__(network, processor)
         self.side = math.isqrt(processor.image_seq_length)  # of a tile, in tokens
 
+    @property
+    def patches_per_token(self) -> int:
+        return round(self.network.config.downsample_ratio**-2)
+
     def processor_options(self) -> dict[str, Any]:
         return {"crop_to_patches": self.tiles}
 

@@ -18,6 +18,7 @@ from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import View
+from foveate.models.runtime.attention import refuse_unmodelled
 from foveate.models.runtime.patching import aligned, forward_replaced
 from foveate.records import Window
 
@@ -26,6 +27,10 @@ MAX_ASPECT = 200  # the processor refuses more, so the shorter side is stretched
 
 class Qwen(Model):
     model_type = "qwen2_5_vl"
+
+    @property
+    def patches_per_token(self) -> int:
+        return self.processor.image_processor.merge_size**2
 
     def preprocess(self, image: Image.Image, style: InputFormat) -> tuple[Tensor, tuple[int, int], Window]:
         processor = self.processor.image_processor
@@ -84,8 +89,11 @@ def _within_aspect_limit(width: int, height: int) -> tuple[int, int]:
     return max(width, shortest), max(height, shortest)
 
 
-def _attend_in_windows(module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **_: Any) -> Tensor:
+def _attend_in_windows(
+    module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **options: Any
+) -> Tensor:
     """The vision tower's attention with a call for each size of window. transformers makes one for each window."""
+    refuse_unmodelled("vision attention", options)
     query, key, value = module.qkv(hidden).unflatten(1, (3, module.num_heads, -1)).unbind(1)
     query, key = apply_rotary_pos_emb_vision(query, key, *position_embeddings)
     output = torch.empty_like(query)

@@ -23,6 +23,10 @@ class SmolVLM(Model):
         self.tiles = processor.image_processor.do_image_splitting
         self.side = math.isqrt(processor.image_seq_len)  # of a tile, in tokens
 
+    @property
+    def patches_per_token(self) -> int:
+        return self.network.config.scale_factor**2
+
     def processor_options(self) -> dict[str, Any]:
         return {"do_image_splitting": self.tiles}
 

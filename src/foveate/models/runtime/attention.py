@@ -1,6 +1,6 @@
 """The attention function that transformers' layers call. It hands queries, keys and values to the engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +17,9 @@ Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 Visit = Callable[[Tensor], None]  # is shown a hidden state, [tokens, hidden], and may change it in place
 
 # What layers pass along that does not change attention. Any other argument that is set is refused.
-HARMLESS_ARGUMENTS = frozenset({"position_ids", "use_cache", "cache_position", "output_attentions"})
+HARMLESS_ARGUMENTS = frozenset(
+    {"position_ids", "use_cache", "cache_position", "output_attentions", "output_hidden_states", "max_seqlen"}
+)
 
 # The running forward pass's `attend`, and the attention layers that have yet to call it. Neither is an argument, so
 # that all layers, and all batches, are the same code to the compiler.
@@ -60,12 +62,17 @@ def _(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    for name, setting in {"attention_mask": mask, **options}.items():
-        if name not in HARMLESS_ARGUMENTS and not _is_neutral(name, setting):
-            raise InputError(f"this model's attention takes `{name}`, which foveate's engine does not model")
+    refuse_unmodelled("attention", {"attention_mask": mask, **options})
     attend = _attend_unseen_by_compiler if torch.compiler.is_compiling() else _attend
     output = attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), scaling)
     return output[None], None
+
+
+def refuse_unmodelled(part: str, options: Mapping[str, Any]) -> None:
+    """For code that stands in for a part of a model, with the arguments that it was given and does not read."""
+    for name, setting in options.items():
+        if name not in HARMLESS_ARGUMENTS and not _is_neutral(name, setting):
+            raise InputError(f"this model's {part} takes `{name}`, which foveate's engine does not model")
 
 
 def _is_neutral(name: str, setting: Any) -> bool:

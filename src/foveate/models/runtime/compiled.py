@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foveate.models.runtime.attention import refuse_unmodelled
 from foveate.models.runtime.patching import forward_replaced
 
 MAX_COMPILATIONS = 64  # each model and dtype in a process takes one
@@ -32,7 +33,8 @@ def _layer_forward(layer: nn.Module, hidden: Tensor, **options: Any) -> Tensor:
     return type(layer).forward(layer, hidden, **options)
 
 
-def _forward(layer: nn.Module, hidden: Tensor, position_embeddings: tuple, **_: Any) -> Tensor:
+def _forward(layer: nn.Module, hidden: Tensor, position_embeddings: tuple, **options: Any) -> Tensor:
+    refuse_unmodelled("decoder layer", options)
     if hidden.shape[1] == 1:  # the compiler would treat a single token as a case of its own
         return _layer_forward(layer, hidden, position_embeddings=position_embeddings)
     # Fresh tensors, since the compiler tells views apart by their bases.
