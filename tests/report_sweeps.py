@@ -12,7 +12,7 @@ import yaml
 import foveate
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
 from foveate.benchmarks.scoring.captions import caption_metrics
-from foveate.cells import Label
+from foveate.cells import Label, Variant
 from foveate.focus import Focus
 from foveate.images import ImageFile
 from foveate.records import Record
@@ -66,8 +66,8 @@ def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="
         Scored(s, Record(p, [1, 2], 0.25, solo_seconds=0.5), j, image_digest=str(s.image.path))
         for s, p, j in zip(samples, predictions, judgements, strict=True)
     ]
-    named = (settings or {}) | {key: config[key] for key in ("seed",) if key in config}
-    variant = " ".join(f"{key}={value}".replace(", ", ",") for key, value in named.items())
+    named = {f"method.{key}": value for key, value in (settings or {}).items()}
+    variant = Variant.of(named | {key: config[key] for key in ("seed",) if key in config})
     label = Label(model, method, variant, protocol, dataset)
     resolved = {
         "model": {"name": model, "path": f"hub/{model}", "hub_id": f"hub/{model}"},
@@ -80,7 +80,7 @@ def cell(method, right, *, samples=None, model="toy", dataset="quiz", protocol="
         "device": "cuda",
         "changed": [],
     }
-    return ScoredCell(label, resolved | config, "/".join(label), Quiz(), len(rows), rows, device="cuda")
+    return ScoredCell(label, resolved | config, "/".join(label.texts.values()), Quiz(), len(rows), rows, device="cuda")
 
 
 class Captions(Quiz):

@@ -14,7 +14,7 @@ from foveate.benchmarks.custom import Custom
 from foveate.benchmarks.formats.entries import MAX_BYTES
 from foveate.errors import InputError
 from foveate.images import load_image
-from foveate.store.upgrade import run_from_v1
+from foveate.store.formats.v1 import run_from_v1
 
 LETTER_INSTRUCTION = "Answer with the option's letter from the given choices directly."
 CLEAN = """image,question,answer

@@ -4,6 +4,7 @@ import pytest
 from matplotlib.colors import to_hex
 from report_sweeps import cell, fail_last, first, sweep
 
+from foveate.cells import Variant
 from foveate.report.plots import Scatter, make_plots
 from foveate.report.render.drawing import NO_VERDICT, make_figure
 from foveate.report.summaries import summarise
@@ -44,7 +45,7 @@ def test_a_difference_without_a_verdict_is_hollow_and_grey():
 def test_cost_is_the_time_alone_with_tiles_in_the_same_plot():
     tiled = cell("baseline", first(7, 8))
     tiled.config["model"]["tiles"] = True
-    tiled.label = tiled.label._replace(variant="model.tiles=true")
+    tiled.label = tiled.label._replace(variant=Variant.of({"model.tiles": True}))
     cost = plots_of(cell("baseline", first(2, 8)), cell("zoom", first(6, 8)), tiled)[1]
     assert {name: (x.value, y.value) for name, [(x, y)] in cost.series.items()} == {
         "Baseline": (0.5, 25),

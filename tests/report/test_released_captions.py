@@ -7,7 +7,7 @@ from report_sweeps import read_csv
 
 from foveate.benchmarks.chair import Chair
 from foveate.benchmarks.formats.predictions import read_predictions
-from foveate.cells import Label
+from foveate.cells import Label, Variant
 from foveate.records import Record
 from foveate.report.inputs import Scored, ScoredCell, Sweep
 from foveate.report.write import write_report
@@ -34,7 +34,9 @@ def released(shared):
         captions = read_predictions(folder / f"captions/{name}.jsonl", chair, samples).by_id
         texts = [captions[sample.id] for sample in samples]
         rows = list(map(Scored, samples, map(Record, texts), chair.judge(samples, texts, "standard")))
-        cells.append(ScoredCell(Label("llava-1.5-7b", name, "", "adaiat", "chair"), config, name, chair, 500, rows))
+        cells.append(
+            ScoredCell(Label("llava-1.5-7b", name, Variant(), "adaiat", "chair"), config, name, chair, 500, rows)
+        )
     return Sweep("score", "foveate score", cells)
 
 

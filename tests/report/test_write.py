@@ -55,7 +55,7 @@ def test_samples_jsonl(tmp_path):
     write_report(sweep(carve), tmp_path)
     done, failed = map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines())
     expected = {"id": "0", "prediction": "half a pair \ud83d\n", "token_ids": [1, 2], "box": [1, 2, 3, 4], "score": 1}
-    assert done.items() >= (carve.label._asdict() | expected | {"question": "Is it 0?", "answers": ["yes"]}).items()
+    assert done.items() >= (carve.label.texts | expected | {"question": "Is it 0?", "answers": ["yes"]}).items()
     assert (failed["id"], failed["prediction"], failed["error"]) == ("1", None, "cannot read image")
 
 

@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from foveate.cells import Label
 from foveate.config.building import build, build_methods
 from foveate.config.compose import CONF, compose
 from foveate.config.settings import CellSpec
@@ -44,15 +45,13 @@ def test_an_experiment_has_exactly_the_published_cells(shared, experiment):
     published = {(row["model"], row["method"], row["variant"], row["dataset"]) for row in rows}
     configs = compose("run", [f"experiment={experiment}"])
     assert sorted(map(as_published, configs)) == sorted([*published] * (10 if experiment == "carve_table4" else 1))
-    assert len({tuple(config["label"]) for config in configs}) == len(configs)
+    assert len({Label.of(config) for config in configs}) == len(configs)
     assert {config["protocol"]["name"] for config in configs} == {experiment.partition("_")[0]}
 
 
 def test_the_command_line_wins_over_an_experiment():
     configs = compose("run", ["experiment=carve_table1", "model=smolvlm-500m", "dataset=pope", "method=pai", "limit=8"])
-    assert [(config["label"], config["limit"]) for config in configs] == [
-        (["smolvlm-500m", "pai", "", "carve", "pope"], 8)
-    ]
+    assert [(str(Label.of(config)), config["limit"]) for config in configs] == [("smolvlm-500m pai carve pope", 8)]
 
 
 def test_ablations_fit_the_models_depth_and_hold_each_cell_once():

@@ -11,8 +11,8 @@ from cli_runs import Output, foveate, stored
 from hydra.utils import instantiate
 
 from foveate.plan.planner import image_digest
+from foveate.store.formats.v1 import as_released
 from foveate.store.identity import digest
-from foveate.store.upgrade import as_released
 
 # Written by release 0.1.0 with RELEASE_COMMAND, on a toy LLaVA. `model` is a stand-in that cannot be loaded.
 RELEASE = Path(__file__).with_name("release_0_1")

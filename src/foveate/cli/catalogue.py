@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from foveate.config.labels import as_override
+from foveate.cells import as_override
 from foveate.engine.passes import Decoding
 from foveate.errors import InputError
 from foveate.store.store import Store, StoredCell

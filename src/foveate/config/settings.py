@@ -166,7 +166,6 @@ class ScoringSpec(Settings):
     """What it takes to score and report a cell."""
 
     config: Config = Field(repr=False)  # all that Hydra resolved, for `run.json` and the report
-    label: Annotated[Label, BeforeValidator(Label._make)]
     dataset: Component
     scorer: Scorer = Field(validation_alias=AliasPath("protocol", "scorer"))
     limit: PositiveInt | None
@@ -179,6 +178,10 @@ class ScoringSpec(Settings):
     @classmethod
     def of(cls, config: Config, **more: object) -> Self:
         return cls.parse(config, config=config, **more)
+
+    @cached_property
+    def label(self) -> Label:
+        return Label.of(self.config)
 
 
 class CellSpec(ScoringSpec):
@@ -202,10 +205,8 @@ class CellSpec(ScoringSpec):
         method_object = None if "method" in settings else self.method_object
         return CellSpec.of(self.config | settings, method_object=method_object)
 
-    def with_method(self, method: Config, variant: str = "", **settings: object) -> "CellSpec":
-        spec = self.changed(method=method, **settings)
-        name = "+".join(part.name for part in (spec.method, spec.steer) if part)
-        return spec.changed(label=self.label._replace(method=name, variant=variant, dataset=spec.dataset.name))
+    def with_method(self, method: Config, variant: Config | None = None, **settings: object) -> "CellSpec":
+        return self.changed(method=method, variant=variant or {}, **settings)
 
 
 @dataclass(frozen=True)

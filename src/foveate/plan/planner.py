@@ -17,9 +17,9 @@ from foveate.models.checkpoint.description import Checkpoint, Shape, locate
 from foveate.models.checkpoint.support import TILING_TYPES, recurrent_layers
 from foveate.plan.cell import Cell, Item
 from foveate.store import data_files
+from foveate.store.formats.v1 import v1_sample_seed
 from foveate.store.identity import Tracer, digest, sample_key
 from foveate.store.store import Store, StoredCell
-from foveate.store.upgrade import v1_sample_seed
 
 T = TypeVar("T")
 

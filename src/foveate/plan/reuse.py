@@ -8,8 +8,8 @@ from dataclasses import replace
 from foveate.config.settings import CellSpec, Run
 from foveate.plan.cell import Cell, Work
 from foveate.plan.planner import Planner
+from foveate.store.formats.v1 import as_released
 from foveate.store.store import Store, StoredCell
-from foveate.store.upgrade import as_released
 
 MOST_REASONS = 4
 

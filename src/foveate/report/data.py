@@ -31,20 +31,20 @@ def table_rows(cells: list[Summary]) -> Iterator[Sequence[Any]]:
         parts += [("'all'" if split == "all" else split, estimates) for split, estimates in cell.splits.items()]
         for split, estimates in parts:
             for name, estimate in estimates.items():
-                yield *cell.label, _marked(split, cell.incomplete), name, *estimate
+                yield *cell.label.texts.values(), _marked(split, cell.incomplete), name, *estimate
         progress = cell.progress
         tally = progress.tally
         if cell.incomplete:
             tally["missing"] = progress.expected - progress.answered
         for name, count in tally.items():
-            yield *cell.label, "all", name, count, None, None, progress.expected
+            yield *cell.label.texts.values(), "all", name, count, None, None, progress.expected
 
 
 def comparison_rows(findings: Findings, paper: Paper | None) -> Iterator[Sequence[Any]]:
     in_main_table = {id(difference) for _, _, difference in findings.main_differences()}
     for summary in [*findings.cells, *findings.means]:
         for values in [*_paired(summary, in_main_table), *_published(summary, paper)]:
-            values |= summary.label._asdict()
+            values |= summary.label.texts
             yield [values.get(column) for column in COMPARISON_COLUMNS]
 
 
@@ -133,7 +133,7 @@ def to_json(value: Any) -> bytes:
 
 
 def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
-    label = cell.label._asdict()
+    label = cell.label.texts
 
     def asked(sample: Sample) -> dict[str, Any]:
         line = {**label, "id": sample.id, "split": sample.split, "image": sample.image.name}

@@ -11,7 +11,7 @@ from itertools import combinations
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
 
-from foveate.cells import Config, Label, flatten
+from foveate.cells import Config, Label, Variant, as_override, flatten, telling_keys
 from foveate.errors import InputError
 
 BENCHMARK_SETTINGS = ("dataset", "limit", "subset")
@@ -72,15 +72,15 @@ class Contender(NamedTuple):
     """A row of the main table: a method, with the settings that tell it from other rows of that method."""
 
     method: str
-    settings: tuple[str, ...] = ()
+    variant: Variant = Variant()
 
     def __str__(self) -> str:
-        return " ".join((self.method, *self.settings))
+        return f"{self.method} {self.variant}".rstrip()
 
     @property
     def title(self) -> str:
         name = "+".join(map(_method_title, self.method.split("+")))
-        return f"{name}, {' '.join(self.settings)}" if self.settings else name
+        return f"{name}, {self.variant}" if self.variant.settings else name
 
 
 class Place(NamedTuple):
@@ -140,28 +140,21 @@ def checkpoint_name(cell: Described) -> str:
     return f"{PurePath(path).name or path} (as {cell.label.model})"
 
 
-def variant_settings(label: Label) -> dict[str, str]:
-    """The `key=value` texts of a label's variant, by key."""
-    texts = re.split(r" (?=[\w.]+=)", label.variant) if label.variant else []
-    return {text.partition("=")[0]: text for text in texts}
-
-
 def _contender(cell: Described) -> Contender:
     """The settings of a label's variant, but for the seed and those that choose its block or benchmark."""
     own = []
-    for key, text in variant_settings(cell.label).items():
-        is_condition = key.partition(".")[0] in BENCHMARK_SETTINGS + BLOCK_SETTINGS
-        of_method = key in (cell.config.get("method") or ()) or re.fullmatch(NOT_CONDITIONS, key)
-        if key != "seed" and (of_method or not is_condition):
-            own.append(text)
-    return Contender(cell.label.method, tuple(own))
+    for setting in cell.label.variant.without("seed").settings:
+        is_condition = setting.key.partition(".")[0] in BENCHMARK_SETTINGS + BLOCK_SETTINGS
+        if not is_condition or re.fullmatch(NOT_CONDITIONS, setting.key):
+            own.append(setting)
+    return Contender(cell.label.method, Variant(tuple(own)))
 
 
 def _with_distinct_titles(contenders: list[Contender]) -> list[Contender]:
     """Files called pai and PAI are two rows."""
     titles = Counter(contender.title for contender in set(contenders))
     return [
-        each if titles[each.title] == 1 else each._replace(settings=(*each.settings, f"name={each.method}"))
+        each if titles[each.title] == 1 else each._replace(variant=each.variant.plus("name", each.method))
         for each in contenders
     ]
 
@@ -191,7 +184,7 @@ def _told_apart(
     peers = defaultdict(list)
     for number, title in enumerate(titles):
         peers[title, scope(number)].append(settings[number])
-    telling = {group: _telling_keys(members) for group, members in peers.items()}
+    telling = {group: telling_keys(members) for group, members in peers.items()}
     full_titles = []
     for number, (title, own) in enumerate(zip(titles, settings, strict=True)):
         texts = [_setting_text(key, own[key]) for key in telling[title, scope(number)] if own.get(key) is not None]
@@ -205,31 +198,17 @@ def _conditions(config: Config, keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not re.fullmatch(NOT_CONDITIONS, key)}
 
 
-def _telling_keys(settings: list[dict[str, Any]]) -> list[str]:
-    """A few keys whose values tell all these settings apart. Presets' names come first, and false is as absent."""
-    keys = list(dict.fromkeys(key for each in settings for key in each))
-    chosen: list[str] = []
-    kinds = 1
-    for key in sorted(keys, key=lambda key: not key.endswith(".name")):
-        finer = len({repr([each.get(name) or None for name in (*chosen, key)]) for each in settings})
-        if finer > kinds:
-            chosen.append(key)
-            kinds = finer
-    return chosen
-
-
 def _setting_text(key: str, value: Any) -> str:
     group, _, name = key.partition(".")
     if name == "name":
         return f"{value} {group}"
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return f"{key.removeprefix('model.').removeprefix('dataset.')}={text}"
+    return f"{key.removeprefix('model.').removeprefix('dataset.')}={as_override(value)}"
 
 
 def _is_named(contender: Contender, reference: str) -> bool:
     """`reference` is a method's name, which some of its settings may follow."""
     method, *settings = re.split(r" (?=[\w.]+=)", reference)
-    return method.lower() == contender.method.lower() and set(settings) <= set(contender.settings)
+    return method.lower() == contender.method.lower() and set(settings) <= set(map(str, contender.variant.settings))
 
 
 def _reference_among(contenders: list[Contender], reference: str | None, scored_files: bool) -> Contender | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from foveate.cells import Config, Label
 from foveate.report.inputs import ScoredCell, Sweep
 from foveate.report.metrics import MAIN_SPLITS, Measure, main_measures
-from foveate.report.places import Place, find_places, find_references, variant_settings
+from foveate.report.places import Place, find_places, find_references
 from foveate.report.progress import Progress
 from foveate.report.statistics import Counts, Difference, Estimate, estimate
 from foveate.report.statistics.differences import compare, correct
@@ -149,11 +149,11 @@ def by_benchmark(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
 def short_names(summaries: Sequence[Summary]) -> dict[Summary, str]:
     """Each one's method, with the other parts of its label that tell it from the rest."""
     fields = telling_fields(summaries)
-    return {each: " ".join(filter(None, (getattr(each.label, name) for name in fields))) for each in summaries}
+    return {each: " ".join(filter(None, (each.label.texts[name] for name in fields))) for each in summaries}
 
 
 def telling_fields(summaries: Sequence[Summary]) -> list[str]:
-    varying = {name for name in Label._fields if len({getattr(each.label, name) for each in summaries}) > 1}
+    varying = {name for name in Label._fields if len({str(getattr(each.label, name)) for each in summaries}) > 1}
     return [name for name in Label._fields if name in varying or name == "method"]
 
 
@@ -224,7 +224,6 @@ def _over_seeds(cells: list[Summary]) -> list[Summary]:
 
 def _mean(cells: list[Summary]) -> Summary:
     first = cells[0]
-    variant = " ".join(text for key, text in variant_settings(first.label).items() if key != "seed")
     means = {}
     for split in dict.fromkeys(split for cell in cells for split in cell.counts):
         means[split] = estimate([cell.counts[split] for cell in cells if split in cell.counts])
@@ -237,5 +236,5 @@ def _mean(cells: list[Summary]) -> Summary:
         for name, cost in first.costs.items()
         if all(name in cell.costs for cell in cells)
     }
-    label = first.label._replace(variant=variant)
+    label = first.label._replace(variant=first.label.variant.without("seed"))
     return replace(first, label=label, estimates=estimates, splits=means, costs=costs, differences={}, averaged=cells)

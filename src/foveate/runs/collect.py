@@ -66,12 +66,12 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
     return ScoredCell(
         cell.label,
         cell.spec.config,
-        digest([cell.key, cell.label, cell.spec.scorer, *keys]),
+        digest([cell.key, str(cell.label), cell.spec.scorer, *keys]),
         benchmark,
         len(cell.samples),
         rows,
         failed,
-        cell.error or failures.get(repr(cell.label)) or untimed,
+        cell.error or failures.get(str(cell.label)) or untimed,
         timing.seconds if timing else None,
         *origin(cell, store),
     )
@@ -128,7 +128,7 @@ def collect_files(specs: Sequence[ScoringSpec]) -> list[ScoredCell]:
         reason = "; ".join(filter(None, [f"no prediction in {path}", benchmark.advice(path)]))
         missing = [(sample, reason) for sample in samples if sample.id not in predictions]
         label = spec.label._replace(method=path.stem if stems[path.stem] == 1 else str(path))
-        name = digest([label, spec.scorer, predictions])
+        name = digest([str(label), spec.scorer, predictions])
         rows = _judge(benchmark, found, spec.scorer)
         cells.append(ScoredCell(label, spec.config, name, benchmark, len(samples), rows, missing, notes=notes))
     return cells

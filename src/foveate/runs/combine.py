@@ -99,7 +99,7 @@ def _distinct(members: list[Member]) -> dict[Label, Member]:
     times = Counter(label for label, _ in kept)
     distinct = {}
     for label, member in kept:
-        variant = f"{label.variant} run={member.folder}".strip() if times[label] > 1 else label.variant
+        variant = label.variant.plus("run", member.folder) if times[label] > 1 else label.variant
         distinct[label._replace(variant=variant)] = member
     return distinct
 
@@ -108,7 +108,7 @@ def _labels(members: list[Member]) -> list[Label]:
     generated = [member.cell.config for member in members if not is_scored_file(member.cell)]
     overridden = {key for config in generated for key in config.get("changed", ())} | set(CELL_SETTINGS)
     renamed = iter(labelled([{key: config.get(key) for key in CELL_SETTINGS} for config in generated], overridden))
-    return [member.cell.label if is_scored_file(member.cell) else Label(*next(renamed)["label"]) for member in members]
+    return [member.cell.label if is_scored_file(member.cell) else Label.of(next(renamed)) for member in members]
 
 
 def _score(member: Member, label: Label) -> ScoredCell:

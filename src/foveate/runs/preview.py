@@ -40,7 +40,7 @@ def preview(run: Run) -> bool:
     for cell in cells:
         stored = cell.count_stored(planner.store)
         state = "too large" if cell in checked.too_large else _state(cell, stored)
-        table.add_row(*map(Text, (*cell.label, f"{stored}/{len(cell.samples) or '?'}", state)))
+        table.add_row(*map(Text, (*cell.label.texts.values(), f"{stored}/{len(cell.samples) or '?'}", state)))
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table)
     dtypes = " and ".join(dict.fromkeys(spec.dtype for spec in run.cells))

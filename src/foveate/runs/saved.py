@@ -20,12 +20,12 @@ from foveate import outputs
 from foveate.cells import Config
 from foveate.errors import InputError
 from foveate.plan.cell import Cell, Failures
-from foveate.store import upgrade
 from foveate.store.environment import installed_version
+from foveate.store.formats import v1, v2
 from foveate.store.identity import digest
 from foveate.store.store import Store
 
-FORMAT = 2
+FORMAT = 3
 SCORING_LIBRARIES = ("foveate", "numpy", "nltk")
 # These settings change no table.
 EXECUTION = ("workers", "batch_size", "compile", "launcher", "logger", "pictures", "output", "store", "changed")
@@ -83,7 +83,11 @@ def scoring_versions() -> dict[str, str]:
 def read_run(folder: Path) -> SavedRun | None:
     try:
         contents = json.loads((folder / "run.json").read_bytes())
-        return SavedRun.model_validate(contents if "format" in contents else upgrade.run_from_v1(contents))
+        if "format" not in contents:
+            contents = v1.run_from_v1(contents)
+        if contents["format"] < FORMAT:
+            contents = v2.upgrade_run(contents)
+        return SavedRun.model_validate(contents)
     except (OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -106,7 +110,7 @@ def holding(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot write to output={folder}: {error.strerror}") from error
     try:
         if _is_from_v1(folder):
-            upgrade.adopt_v1_output(folder)
+            v1.adopt_v1_output(folder)
         check_output(folder)
         yield
     finally:

@@ -24,8 +24,8 @@ from foveate.errors import InputError
 from foveate.files import replacing
 from foveate.records import Record
 from foveate.store.data_files import Read
+from foveate.store.formats.v1 import identity_from_v1
 from foveate.store.identity import Identity
-from foveate.store.upgrade import identity_from_v1
 
 FORMAT = "v2"
 RECORD_FIELDS = frozenset(field.name for field in fields(Record))

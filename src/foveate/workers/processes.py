@@ -95,7 +95,7 @@ def work_on_shard(
         to_time = missing_work(plan(Shard()), planner.store).to_time
     work = Work(missing_work(cells, planner.store).todo, to_time)
     failures = work_here(work, planner.settings, rank, advance)
-    return failures | {repr(cell.label): cell.error for cell in cells if cell.error}
+    return failures | {str(cell.label): cell.error for cell in cells if cell.error}
 
 
 def work_on_assignment(

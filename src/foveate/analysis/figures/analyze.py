@@ -24,7 +24,7 @@ from foveate.report.write import write_report
 from foveate.runs.execute import execute, explain
 
 MAX_EXAMPLES = 12
-OF_THE_METHOD = ("method", "steer", "label", "changed")
+OF_THE_METHOD = ("method", "steer", "variant", "changed")
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,8 @@ from foveate import outputs
 from foveate.analysis.rows import save_rows
 from foveate.analysis.tuning.space import candidates
 from foveate.analysis.tuning.splits import part_of
-from foveate.cells import Config
+from foveate.cells import Config, flatten
 from foveate.config.building import build_methods
-from foveate.config.labels import variant
 from foveate.config.settings import BASELINE, CellSpec, Run, Settings, Share
 from foveate.errors import InputError
 from foveate.methods.base import Steering
@@ -72,9 +71,9 @@ def tune(run: Run) -> bool:
         winner = choose(baseline, tried, tuning.max_fall if steers else None)
 
     part = tuning.part(spec, held_out=True)
-    finalists = [_baseline(part), part.with_method(spec.config["method"], "defaults")]
+    finalists = [_baseline(part), part.with_method(spec.config["method"], {"": "defaults"})]
     if winner:
-        finalists.append(part.with_method(winner.config["method"], "tuned"))
+        finalists.append(part.with_method(winner.config["method"], {"": "tuned"}))
     held_out = _stage(replace(run, cells=finalists), "held_out")
     if not explain(held_out):
         return False
@@ -106,7 +105,7 @@ def search_run(run: Run) -> Run:
         (planned,) = plan_checked(first_sample, planner)
     depth = planned.checkpoint.shape.layers if planned.checkpoint else spec.model.depth
     tried = [
-        part.with_method(spec.config["method"] | settings, variant(settings, list(settings)))
+        part.with_method(spec.config["method"] | settings, flatten({"method": settings}))
         for settings in candidates(spec, tuning.search, depth)
     ]
     for candidate in tried:
@@ -171,7 +170,7 @@ def _stage(run: Run, name: str) -> Sweep[ScoredCell]:
 
 def _compare(finalists: Sequence[ScoredCell], path: Path) -> None:
     """Print and save the paired differences, the winner's first."""
-    names = [cell.label.variant or "baseline" for cell in finalists]
+    names = [str(cell.label.variant) or "baseline" for cell in finalists]
     counts = [Counts.of(cell) for cell in finalists]
     pairs = [(2, 1), (2, 0), (1, 0)] if len(finalists) == 3 else [(1, 0)]
     compared = {(ours, theirs): compare([(counts[ours], counts[theirs])]) for ours, theirs in pairs}
@@ -201,7 +200,7 @@ def _compare(finalists: Sequence[ScoredCell], path: Path) -> None:
 
 def _write_method(winner: ScoredCell, path: Path) -> None:
     settings = {key: _literal(value) for key, value in winner.config["method"].items() if key != "name"}
-    model, _, _, protocol, dataset = (" ".join(name.split()) for name in winner.label)
+    model, _, _, protocol, dataset = (" ".join(name.split()) for name in winner.label.texts.values())
     origin = f"# Tuned for {model}, protocol {protocol}, on {len(winner.rows):,} samples of {dataset}.\n"
     with outputs.writing(path) as scratch:
         scratch.write_bytes((origin + OmegaConf.to_yaml(settings)).encode())

@@ -137,7 +137,7 @@ def _of_cells(title: str, summaries: list[Summary], columns: dict[Column, Measur
     fields = telling_fields(summaries)
     entries = {}
     for summary in summaries:
-        keys = tuple(getattr(summary.label, name) for name in fields)
+        keys = tuple(summary.label.texts[name] for name in fields)
         for column, measure in columns.items():
             entries[Position("", keys, column)] = estimate_entry(summary, measure)
     return pivot("details", title, [name.capitalize() for name in fields], entries)
@@ -186,7 +186,7 @@ def samples_table(cells: list[Summary]) -> Table:
         entries += [TableEntry(f"{cell.costs[cost].value:.2f}") if cost in cell.costs else BLANK for cost in costs]
         if mixed_hardware:
             entries.append(TableEntry(", ".join(cell.hardware) or "not recorded"))
-        rows.append(TableRow(tuple(getattr(cell.label, name) for name in fields), entries))
+        rows.append(TableRow(tuple(cell.label.texts[name] for name in fields), entries))
 
     titles = ["Samples", "Unparsed", "Failed", "Inactive", *(f"{title} (s)" for title in costs.values())]
     if mixed_hardware:

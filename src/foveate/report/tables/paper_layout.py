@@ -23,7 +23,7 @@ def _table(title: str, summaries: list[Summary], paper: Paper) -> Table:
     if len(set(positions)) < len(positions):  # the sweep varies more than this layout shows
         keys.append("Cell")
         positions = [
-            position._replace(keys=(*position.keys, " ".join(filter(None, summary.label[1:4]))))
+            position._replace(keys=(*position.keys, " ".join(filter(None, map(str, summary.label[1:4])))))
             for position, (summary, _) in zip(positions, figures, strict=True)
         ]
     entries = {position: _entry(*figure, paper) for position, figure in zip(positions, figures, strict=True)}
@@ -52,7 +52,7 @@ def _coordinate(summary: Summary, name: str, key: str, paper: Paper) -> str:
         case "method":
             return _method(summary, paper)
         case "variant":
-            return summary.label.variant or BLANK.text
+            return str(summary.label.variant) or BLANK.text
         case "metric":
             return metric(name).title
     value = flatten(summary.config).get(key, "")

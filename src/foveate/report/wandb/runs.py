@@ -121,7 +121,7 @@ class Uploader:
             scratch.write_text(json.dumps(self.logged))
 
     def log(self, cell: Summary, name: str) -> None:
-        run_id = _digest(self.group, cell.identity, *cell.label)
+        run_id = _digest(self.group, cell.identity, *cell.label.texts.values())
         summary = run_summary(cell)
         if self.logged.get(run_id) == self.stamp(summary):
             return
@@ -160,7 +160,7 @@ class Uploader:
             reinit="create_new",  # a run that the caller has open is left alone
             mode=self.mode,
             dir=self.output,
-            config=cell.config | {"cell": cell.label._asdict()},
+            config=cell.config | {"cell": cell.label.texts},
             settings=settings,
         )
         folder = Path(run.dir).parent

@@ -84,7 +84,7 @@ def as_released(dataset: Config) -> Config:
 @cache
 def _paper_settings(experiment: str) -> Any:
     """Release 0.1.0 knew the layout of a paper's table by its experiment's name."""
-    for path in (Path(__file__).parents[1] / "conf" / "experiment").glob("*.yaml"):
+    for path in (Path(__file__).parents[2] / "conf" / "experiment").glob("*.yaml"):
         if path.stem == experiment:
             preset: Any = OmegaConf.to_container(OmegaConf.load(path))
             return preset.get("paper")
