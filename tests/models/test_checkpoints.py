@@ -1,7 +1,9 @@
 """Checkpoints as people have them, and architectures that the engine does not model."""
 
 import json
+import pkgutil
 import shutil
+import sys
 
 import peft
 import pytest
@@ -17,6 +19,7 @@ from foveate.methods.baseline import Baseline
 from foveate.models.checkpoint.description import locate
 from foveate.models.checkpoint.loading import adapt, load
 from foveate.models.checkpoint.support import check_architecture
+from foveate.models.families import ADAPTERS, adapter_path
 from foveate.models.families.llava import Llava
 
 
@@ -100,6 +103,7 @@ def test_missing_weights_are_noticed_beside_a_lora(base, lora):
         ({"quant_method": "compressed-tensors"}, "not installed.*compressed.tensors"),
         ({"quant_method": "home-made"}, "quantised with home-made"),
         ({"bits": 4}, "quantised with an unnamed method"),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "depend on what runs beside it.*4 bits"),
     ],
 )
 def test_a_quantised_checkpoint_that_cannot_load_says_why(base, quantization, message):
@@ -181,3 +185,26 @@ def test_a_decoder_of_another_layout_is_refused_by_what_it_lacks(config, lacks):
         network = hf.AutoModelForImageTextToText.from_config(config())
     with pytest.raises(InputError, match=f"lacks {lacks}"):
         adapt(network, processor=None, family=Llava)
+
+
+def test_a_model_that_was_loaded_in_8_bits_is_refused():
+    network, processor = random_models.build("llava")
+    network.config.quantization_config = hf.BitsAndBytesConfig(load_in_8bit=True)
+    with pytest.raises(InputError, match="4 bits"):
+        adapt(network, processor)
+
+
+def test_each_adapter_is_listed_under_its_model_type():
+    assert [pkgutil.resolve_name(adapter_path(name)).model_type for name in ADAPTERS] == list(ADAPTERS)
+
+
+def test_an_internal_that_transformers_renames_breaks_one_family_only(base, checkpoints, monkeypatch):
+    janus = checkpoints("janus", 4)
+    monkeypatch.delattr("transformers.models.janus.processing_janus.DEFAULT_SYSTEM_PROMPT")
+    for module in ("families.janus", "checkpoint.loading"):
+        monkeypatch.delitem(sys.modules, f"foveate.models.{module}", raising=False)
+    monkeypatch.delattr("foveate.models.checkpoint.loading")
+    load_afresh = pkgutil.resolve_name("foveate.models.checkpoint.loading:load")
+    assert load_afresh(base).model_type == "llava"
+    with pytest.raises(InputError, match="adapter for janus does not fit transformers"):
+        load_afresh(janus)

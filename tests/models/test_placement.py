@@ -7,6 +7,7 @@ import random_models
 import torch
 from fake_cuda import fake_gpus
 from harness import picture, question, run, write_statistics
+from transformers import AutoModelForImageTextToText
 
 from foveate.engine.kv import KvPool, KvSequence
 from foveate.methods.adaiat import AdaIat
@@ -67,3 +68,19 @@ def test_llava_13b_is_split_evenly():
         gigabytes[device] += sum(weight.nbytes for weight in network.get_submodule(name).parameters()) / 1e9
     assert gigabytes.total() == pytest.approx(26.7, abs=0.05)
     assert list(gigabytes.values()) == pytest.approx([13.35, 13.35], abs=0.35)
+
+
+def test_a_converted_model_is_never_whole_on_the_host(checkpoints, monkeypatch):
+    load_network, devices_as_loaded = AutoModelForImageTextToText.from_pretrained, set()
+
+    def watched(*arguments, **options):
+        network, report = load_network(*arguments, **options)
+        devices_as_loaded.update(str(tensor.device) for tensor in (*network.parameters(), *network.buffers()))
+        return network, report
+
+    monkeypatch.setattr(AutoModelForImageTextToText, "from_pretrained", watched)
+    folder, jobs = checkpoints("llava", 4), [(Baseline(), question(picture(0), tokens=3))]
+    with fake_gpus(FREE_BYTES):
+        model = load(folder, "float16", GPUS[0])
+        assert devices_as_loaded == {GPUS[0]}
+        assert len(run(model, jobs)[0].token_ids) == 3

@@ -24,6 +24,7 @@ from foveate.config.settings import CellSpec, Component, ModelSpec
 from foveate.errors import InputError, is_installed
 from foveate.methods.base import Method
 from foveate.methods.protocol import Wording
+from foveate.models.families import adapter_path
 from foveate.store import data_files, environment, patches, sources
 from foveate.store.sources import Source
 
@@ -119,6 +120,8 @@ class Tracer:
         roots = {GENERATION}
         if spec.model.family:
             roots |= _modules_of(spec.model.family, find_class(spec.model.family))
+        elif adapter := adapter_path(spec.model.type):
+            roots.add(adapter.rpartition(".")[0])
         named: dict[str, list[Path]] = {}
         for group, component, built in (("method", spec.method, method), ("steer", spec.steer, steer)):
             if component is None or built is None:

@@ -1,5 +1,6 @@
 """From a checkpoint's files to an adapter around the loaded network."""
 
+import pkgutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,17 +18,8 @@ from foveate.models.checkpoint.folders import LORA_CONFIG
 from foveate.models.checkpoint.placement import device_map
 from foveate.models.checkpoint.quantization import missing_package
 from foveate.models.checkpoint.support import check_architecture, is_plain_lora
-from foveate.models.families.internvl import InternVL
-from foveate.models.families.janus import Janus
-from foveate.models.families.llava import Llava
-from foveate.models.families.llava_next import LlavaNext
-from foveate.models.families.qwen import Qwen, Qwen2
-from foveate.models.families.qwen3 import Qwen3, Qwen35
-from foveate.models.families.smolvlm import SmolVLM
+from foveate.models.families import ADAPTERS, adapter_path
 from foveate.models.runtime.cpu import keep_freed_memory
-
-ADAPTERS = (InternVL, Janus, Llava, LlavaNext, Qwen, Qwen2, Qwen3, Qwen35, SmolVLM)
-FAMILIES = {family.model_type: family for family in ADAPTERS}
 
 
 def load(
@@ -69,9 +61,14 @@ def adapt(network: Any, processor: Any, family: type[Model] | None = None, tiles
 
 
 def _family_of(model_type: str) -> type[Model]:
-    if model_type not in FAMILIES:
-        raise InputError(f"no adapter for model type {model_type!r}; there are {', '.join(FAMILIES)}")
-    return FAMILIES[model_type]
+    path = adapter_path(model_type)
+    if path is None:
+        raise InputError(f"no adapter for model type {model_type!r}; there are {', '.join(ADAPTERS)}")
+    try:
+        return pkgutil.resolve_name(":".join(path.rsplit(".", 1)))
+    except ImportError as error:
+        problem = f"the adapter for {model_type} does not fit transformers {transformers.__version__}"
+        raise InputError(f"{problem} ({describe(error)}): install the version in constraints.txt") from error
 
 
 def _load_network(checkpoint: Checkpoint, dtype: str, devices: list[str]) -> Any:
@@ -87,13 +84,13 @@ def _load_network(checkpoint: Checkpoint, dtype: str, devices: list[str]) -> Any
     missing = sorted(report["missing_keys"])  # transformers fills them with random numbers
     if missing:
         raise InputError(f"{checkpoint.folder} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    return network if placement else network.to(devices[0])
+    return network
 
 
-def _placement(checkpoint: Checkpoint, devices: list[str]) -> dict[str, str] | None:
-    """A device map for accelerate, or None if the network can simply be moved once it is loaded."""
+def _placement(checkpoint: Checkpoint, devices: list[str]) -> dict[str, str]:
+    """A device map, by which each weight goes from its file to its device. The host never holds the whole model."""
     if len(devices) == 1:
-        return {"": devices[0]} if checkpoint.quantization else None
+        return {"": devices[0]}
     with torch.device("meta"):
         skeleton = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(checkpoint.folder))
     return device_map(skeleton, devices)

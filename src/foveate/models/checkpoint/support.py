@@ -59,6 +59,11 @@ def check_architecture(config: dict[str, Any]) -> None:
     unsupported += [f"{kind} layers" for kind in sorted(set(text.get("layer_types") or ()) - known_kinds)]
     if unsupported:
         raise InputError(f"foveate does not model what this {model_type} model uses: {', '.join(unsupported)}")
+    if any((part.get("quantization_config") or {}).get("load_in_8bit") for part in (config, text)):
+        raise InputError(
+            "bitsandbytes' 8-bit layers choose their outliers from a whole batch, so an answer would depend on what "
+            "runs beside it: quantise to 4 bits (load_in_4bit=True), which is free of that"
+        )
 
 
 def check_layout(network: Any) -> None:
