@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import TopPLogitsWarper
 
+from foveate.engine.clock import own_work
 from foveate.engine.generations import Branch
 from foveate.engine.passes import Decoding
 from foveate.models.runtime.language import to_device
@@ -52,7 +53,8 @@ def choose(branches: Sequence[Branch], scores: Tensor) -> list[Choice]:
     tokens = scores.max(-1).indices
     for decoding, members in sampled.items():
         rows = to_device(np.array(members), scores.device)
-        tokens[rows] = _sample([branches[row] for row in members], scores[rows], decoding)
+        with own_work({branches[row].generation: 1 for row in members}):
+            tokens[rows] = _sample([branches[row] for row in members], scores[rows], decoding)
     if forced:
         rows, forced_tokens = to_device(np.array(forced).T, scores.device)
         tokens[rows] = forced_tokens

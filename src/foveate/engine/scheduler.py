@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from foveate.engine import decode
-from foveate.engine.costs import Ledger
+from foveate.engine.costs import Capacity, Ledger
 from foveate.engine.generations import Generation
 from foveate.engine.kv import PAGE_TOKENS, KvPool, page_bytes, pages_for
 from foveate.engine.memory import MAX_PREFILL_TOKENS, POOL_TOKENS_PER_PREFILL_TOKEN, Budget, is_out_of_memory
@@ -180,10 +180,9 @@ class Scheduler:
             if len(self.running) == 1:
                 break
             self._preempt()
-        branches = [branch for generation in self.running for branch in generation.branches]
-        with self._ledger.timing({generation: generation.rows for generation in self.running}):
-            decode.advance(self._model, self.pool, branches)
-        self._ledger.book()
+        stepped = self._ledger.next_to_step(self.running)
+        with self._ledger.stepping(stepped, Capacity(self.max_rows, self.pool.limit * PAGE_TOKENS)):
+            decode.advance(self._model, self.pool, [branch for generation in stepped for branch in generation.branches])
         self._steps_until_prefill -= 1
         self._pages_since_decode = 0
 
