@@ -27,14 +27,18 @@ class Dola(EarlyExitSteering):
 
     def divergence(self, log_p: Tensor, log_q: Tensor) -> Tensor:
         """[rows, exit], up to a positive factor and a constant."""
-        from torch.nn.functional import softplus  # not needed to plan a run
-
         if self.reverse_kl:
             log_sum = log_p.logaddexp(log_q)
             return (log_sum.exp() * (2 * log_sum - log_p - log_q)).sum(-1)
         # Many exits lie within rounding of the divergence's limit, ln 2. So this is what each lacks of that limit.
-        gap = log_p - log_q
-        return -(log_p.exp() * softplus(-gap) + log_q.exp() * softplus(gap)).sum(-1)
+        # With r = min(p, q) / max(p, q), a token's part of it is max(p, q) ((1 + r) ln(1 + r) − r ln r).
+        log_larger = log_p.maximum(log_q)
+        log_ratio = log_p.minimum(log_q).sub_(log_larger)
+        ratio = log_ratio.exp()
+        total = ratio + 1
+        rounded_off = (1 - total).add_(ratio)  # this makes `log` as exact as `log1p`, which is far slower on a CPU
+        lacking = rounded_off.addcmul_(total, total.log()).addcmul_(ratio, log_ratio, value=-1)
+        return -lacking.mul_(log_larger.exp_()).sum(-1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
