@@ -10,6 +10,8 @@ from cli_runs import foveate
 from harness import counting, outcomes, picture, question, raw, run, toy
 from random_families import FAMILIES
 
+from foveate.config.compose import compose
+from foveate.config.settings import CellSpec
 from foveate.engine import decode
 from foveate.engine.driver import Engine, Scene
 from foveate.engine.kv import page_bytes
@@ -24,6 +26,7 @@ from foveate.methods.iat import Iat
 from foveate.methods.opera import Opera
 from foveate.methods.pai import GuidedPai, Pai
 from foveate.methods.vcd import Vcd
+from foveate.report.places import find_places, find_references
 
 BEAMS = Decoding(beams=3)
 QUESTIONS = [
@@ -212,10 +215,26 @@ def test_opera_reads_each_candidate_once(endless):
     assert counts["tokens"] == greedy["tokens"] - 11 + 3 + 11 * 6
 
 
-def test_opera_is_inactive_on_short_answers(endless):
-    short, long = run(endless, [(Opera(), replace(QUESTIONS[0], max_new_tokens=limit)) for limit in (10, 11)])
-    assert "too short" in short.inactive
-    assert long.inactive is None
+def test_opera_acts_on_short_answers_too(endless):
+    asked = replace(QUESTIONS[0], max_new_tokens=8, decoding=Decoding(beams=5))
+    opera, beams = run(endless, [(Opera(weight=100), asked), (Baseline(), asked)])
+    assert opera.token_ids != beams.token_ids
+    assert opera.inactive is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "search"),
+    [
+        ("method=baseline,opera", Decoding(beams=5)),
+        ("method=baseline,opera method.beams=2", Decoding(beams=2)),
+        ("method=baseline,opera_released decoding=beam decoding.beams=2", Decoding(beams=2, count_prompt=True)),
+    ],
+)
+def test_opera_is_compared_only_with_a_beam_baseline_of_its_own_settings(overrides, search):
+    *_, opera, twin = specs = [CellSpec.of(config) for config in compose("run", overrides.split())]
+    assert opera.protocol.decoding == twin.protocol.decoding == search
+    assert twin.label.method == "baseline"
+    assert find_references(specs, find_places(specs), None) == [[], [2], []]
 
 
 @dataclass(frozen=True)

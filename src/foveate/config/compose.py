@@ -24,6 +24,7 @@ from foveate.cells import Config, flatten
 from foveate.config.labels import labelled
 from foveate.config.overrides import normalise
 from foveate.config.search_path import CONF, SearchPath
+from foveate.config.searches import with_fair_searches
 from foveate.config.settings import Launcher
 from foveate.errors import InputError
 from foveate.hardware import default_device
@@ -45,8 +46,10 @@ def compose(command: str, overrides: Sequence[str], config_dirs: Sequence[Path] 
         for line in lines:
             cells += [composer.cell(command, choice) for choice in itertools.product(*line.values())]
         composer.refuse_unused(given)
-    distinct = {repr(flatten({**cell, "changed": None})): cell for cell in cells}
-    return labelled([_with_hardware(cell) for cell in distinct.values()], composer.used)
+    fair = with_fair_searches(cells)
+    overridden = composer.used if fair == cells else composer.used | {"decoding"}
+    distinct = {repr(flatten({**cell, "changed": None})): cell for cell in fair}
+    return labelled([_with_hardware(cell) for cell in distinct.values()], overridden)
 
 
 def run_hydra(command: str, arguments: Sequence[str], task: Callable[[DictConfig], None]) -> None:

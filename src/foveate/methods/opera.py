@@ -22,7 +22,6 @@ HALF_MAX = float(np.finfo(np.float16).max)
 
 @dataclass(frozen=True)
 class Opera(Method, BeamSearch):
-    count_prompt: bool = True
     candidates: int = 5  # tokens that each beam looks ahead with
     scale: float = 50
     weight: float = 1.0
@@ -34,11 +33,7 @@ class Opera(Method, BeamSearch):
 
     def __call__(self, question: Question) -> Plan[Answer]:
         (result,) = yield [question.ask(search=self)]
-        inactive = None
-        if len(result.token_ids) <= WARM_UP:
-            inactive = f"the answer is too short: OPERA's penalty and rollback act only after {WARM_UP} tokens"
-        elif question.steer is not None and not result.edited:
-            inactive = question.steer.idle
+        inactive = question.steer.idle if question.steer and not result.edited else None  # OPERA rescores every step
         rollbacks = [iteration for iteration in result.found.trace if iteration.rollback_to is not None]
         return Answer(result.text, result.token_ids, inactive=inactive, extra={"rollbacks": len(rollbacks)})
 
@@ -51,7 +46,10 @@ class Opera(Method, BeamSearch):
 
     def check_protocol(self, style: InputFormat, decoding: Decoding) -> None:
         if decoding.temperature or decoding.top_p < 1:
-            raise InputError("OPERA is a beam search and does not sample: use decoding=greedy or decoding=beam")
+            raise InputError("OPERA is a beam search and does not sample: use decoding=beam")
+        own = Decoding(beams=self.beams, length_penalty=self.length_penalty, count_prompt=self.count_prompt)
+        if decoding.search() != own.search():
+            raise InputError("OPERA needs decoding=beam with its own beams, length_penalty and count_prompt")
 
     def __post_init__(self) -> None:
         super().__post_init__()

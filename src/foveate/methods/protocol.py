@@ -53,12 +53,12 @@ class Protocol:
     def check(self, method: Method) -> None:
         """Raise InputError if the method makes no sense under this protocol."""
         method.check_protocol(self.style, self.decoding)
-        if self.rank_options and self.decoding != Decoding():
-            raise InputError("protocol.rank_options generates nothing: it needs decoding=greedy, without a penalty")
         chooses_tokens = isinstance(method, Search) or (isinstance(method, Steering) and rescores(method))
         if self.rank_options and chooses_tokens:
             name = type(method).__name__
             raise InputError(f"{name} changes how tokens are chosen, but under protocol.rank_options none are chosen")
+        if self.rank_options and self.decoding != Decoding():
+            raise InputError("protocol.rank_options generates nothing: it needs decoding=greedy, without a penalty")
 
     def word(self, task: str, question: str, options: tuple[str, ...] = (), prompt: str = "") -> Wording:
         """Put a sample's question into the words that the model gets, unless its benchmark has its own `prompt`."""
