@@ -16,6 +16,7 @@ from foveate.engine.costs import Ledger, Use
 from foveate.engine.generations import Generation
 from foveate.engine.jobs import Job, OpenScene, Scene, Ticket, advance, open_jobs
 from foveate.engine.memory import Budget, is_out_of_memory
+from foveate.engine.pass_inputs import PassInputs
 from foveate.engine.passes import Call
 from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError, as_failure
@@ -180,7 +181,7 @@ class Engine:
         while job.error and is_out_of_memory(job.error) and self.scheduler.shrink():
             value = self._try(job, call)
         self._ledger.book()
-        self.model.network.eval()
+        self._snapshot.end_training()
         if self._snapshot.undo_patches() and not job.error:
             job.error = InputError("a Call must remove its hooks from the model, which other methods share")
         self._refuse_changed_model()
@@ -191,9 +192,10 @@ class Engine:
         work = object()
         self._use(job, Use(work))
         job.error = None
+        inputs = [PassInputs(self.model, call.request)] if call.request else []
         try:
             with self._ledger.timing({work: 1}), torch.no_grad():
-                return call.function(self.model)
+                return call.function(self.model, *inputs)
         except (Exception, SystemExit) as error:
             traceback.clear_frames(error.__traceback__)  # which would hold the call's tensors
             job.error = as_failure(error)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from foveate.engine.edits import Edit
     from foveate.engine.searches import Search, SearchResult
-    from foveate.models.base import Model
     from foveate.records import Window
 
 
@@ -91,7 +90,8 @@ class Result:
 class Call:
     """Work that needs gradients or another model. It runs alone on the device, timed and never shared."""
 
-    function: Callable[[Model], Any]
+    function: Callable[..., Any]  # of the model, and of `request`'s inputs if there is one
+    request: Pass | None = None
 
 
 T = TypeVar("T")

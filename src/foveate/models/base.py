@@ -102,6 +102,10 @@ class Model:
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         return np.arange(len(ids))
 
+    def image_inputs(self, prompt: Prompt) -> dict[str, Tensor]:
+        """What the network's own `forward` takes for a prompt's images."""
+        return {"pixel_values": torch.cat([view.pixels for view in prompt.views])}
+
     def processor_options(self) -> dict[str, Any]:
         """What makes the checkpoint's processor prepare an image as this adapter does, for `check_adapter`."""
         return {}

@@ -19,6 +19,7 @@ from foveate.engine.passes import Plan
 from foveate.errors import InputError
 from foveate.images import decode_image
 from foveate.methods.base import Answer, Question
+from foveate.methods.fairness import answer_fairly
 from foveate.methods.protocol import Wording
 from foveate.models.base import Model
 from foveate.models.checkpoint.loading import load
@@ -69,7 +70,7 @@ def sample_seed(seed: int, images: Sequence[Image], text: str) -> int:
 
 def start_method(cell: Cell, wording: Wording, *images: Image) -> Plan[Answer]:
     question = make_question(cell, wording, images)
-    return cell.method(question) if images else _without_image(cell, question)
+    return answer_fairly(cell.method, question) if images else _without_image(cell, question)
 
 
 def _without_image(cell: Cell, question: Question) -> Plan[Answer]:
@@ -79,7 +80,7 @@ def _without_image(cell: Cell, question: Question) -> Plan[Answer]:
         question = replace(question, steer=None)
     if cell.method.needs_image:
         return (yield from question.answer(inactive=NO_IMAGE))
-    answer = checked_answer((yield from cell.method(question)))
+    answer = checked_answer((yield from answer_fairly(cell.method, question)))
     return replace(answer, inactive=NO_IMAGE) if steer_is_idle else answer
 
 

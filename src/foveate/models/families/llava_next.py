@@ -16,7 +16,7 @@ from transformers.models.llava_next.modeling_llava_next import get_anyres_image_
 from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
-from foveate.models.inputs import View
+from foveate.models.inputs import Prompt, View
 from foveate.models.tiling import Tiling, TokenGrid, row_by_row
 from foveate.records import Window
 
@@ -64,6 +64,11 @@ class LlavaNext(Model):
         sizes = [view.size[::-1] for view in views]
         embeddings, _ = model.pack_image_features(by_view, sizes, strategy, model.image_newline)
         return embeddings
+
+    def image_inputs(self, prompt: Prompt) -> dict[str, Tensor]:
+        if not self.tiles:
+            raise InputError("transformers always tiles LLaVA-NeXT, so a Call cannot have its inputs without tiles")
+        return super().image_inputs(prompt) | {"image_sizes": torch.tensor([view.size[::-1] for view in prompt.views])}
 
     def _tower(self, tiles: Tensor) -> Tensor:
         model, config = self.network.model, self.network.config

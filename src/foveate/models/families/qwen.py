@@ -17,7 +17,7 @@ from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_
 from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
-from foveate.models.inputs import View
+from foveate.models.inputs import Prompt, View
 from foveate.models.runtime.attention import refuse_unmodelled
 from foveate.models.runtime.patching import aligned, forward_replaced
 from foveate.records import Window
@@ -52,6 +52,11 @@ class Qwen(Model):
     def run_tower(self, views: Sequence[View]) -> Any:
         pixels = torch.cat([view.pixels for view in views]).to(self.device)
         return self.network.model.get_image_features(pixels, self._patches(views).to(self.device))
+
+    def image_inputs(self, prompt: Prompt) -> dict[str, Tensor]:
+        is_image = torch.from_numpy(prompt.ids == self.image_id)[None].int()
+        layout = {"image_grid_thw": self._patches(prompt.views), "mm_token_type_ids": is_image}
+        return super().image_inputs(prompt) | layout
 
     def positions(self, ids: NDArray[np.int64], views: Sequence[View]) -> NDArray[np.int64]:
         is_image = ids == self.image_id

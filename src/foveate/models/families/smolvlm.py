@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
-from foveate.models.inputs import View
+from foveate.models.inputs import Prompt, View
 from foveate.models.tiling import Tiling, tiles_then_thumbnail
 from foveate.records import Window
 
@@ -48,6 +49,9 @@ class SmolVLM(Model):
         for row in range(1, rows + 1):
             lines.append("".join(f"{edge}<row_{row}_col_{column}>{image}" for column in range(1, columns + 1)))
         return "\n".join(lines) + "\n\n" + thumbnail
+
+    def image_inputs(self, prompt: Prompt) -> dict[str, Tensor]:
+        return {"pixel_values": torch.cat([view.pixels for view in prompt.views], dim=1)}
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         return self.encode_tiles(self._tower, views).flatten(0, 1).split([view.tokens for view in views])
