@@ -1,4 +1,4 @@
-"""VCD, ICD, M3ID, DoLa and DeCo against the outputs of their released code."""
+"""VCD, ICD, M3ID, DoLa, DeCo and AGLA against the outputs of their released code."""
 
 import json
 from dataclasses import replace
@@ -15,14 +15,16 @@ from transformers import TopPLogitsWarper
 from foveate.methods.deco import Deco
 from foveate.methods.dola import Dola
 
-PRESETS = {"vcd": "vcd", "icd": "icd", "m3id": "m3id", "dola": "dola_released", "deco": "deco"}
-CASES = {"vcd": 8, "icd": 3, "m3id": 3, "dola": 4, "deco": 6}
+PRESETS = {"vcd": "vcd", "icd": "icd", "m3id": "m3id", "dola": "dola_released", "deco": "deco", "agla": "agla_released"}
+CASES = {"vcd": 8, "icd": 3, "m3id": 3, "dola": 4, "deco": 6, "agla": 2}
 
 
 def job(case):
     method, question = oracle_cases.job(
         case, "protocol=adaiat", f"method={PRESETS[case['method']]}", task="caption", text=""
     )
+    if "second_image" in case["params"]:
+        method = replace(method, masked=(oracle_cases.image(case["params"]["second_image"]),))
     return replace(method, **case["params"]), replace(question, max_new_tokens=case["max_new_tokens"])
 
 
@@ -85,4 +87,7 @@ def test_the_first_case_of_each_replays_from_the_command_line(here):
     tokens = {sample["method"]: sample["token_ids"] for sample in Output().samples}
     assert foveate(*arguments, "method=vcd", "method.noise_seed=0") == 0
     tokens["vcd"] = Output().samples[0]["token_ids"]
+    second_image = oracle_cases.FOLDER / "images" / cases[-1]["params"]["second_image"]
+    assert foveate(*arguments, "method=agla_released", f"method.second_image={second_image}") == 0
+    tokens["agla_released"] = Output().samples[0]["token_ids"]
     assert tokens == {PRESETS[case["method"]]: case["generated_ids"] for case in cases}

@@ -39,9 +39,10 @@ def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
     monkeypatch.setattr(Llava, "encode", counting)
     stats = write_statistics(Path("stats.json"))
     settings = ["model.dola.exits=[0,2]", "model.deco.exits=[2,3]", f"model.adaiat.stats={stats}", "limit=4"]
+    settings.append("method.second_image=0.png")  # in place of AGLA's BLIP
     assert foveate("run", "experiment=rivals", *toy_run, *settings, "method.cues=[dog]", "method.size=100") == 0
 
-    assert len(Output("outputs/rivals").samples) == 19 * 4
+    assert len(Output("outputs/rivals").samples) == 22 * 4
     assert set(encoded.values()) == {1}
     images, questions = 2, 4
     noisy_copies = questions  # the greedy and the sampled VCD share them
@@ -52,7 +53,7 @@ def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
 def test_every_cell_of_the_experiment_has_a_baseline_of_its_own_decoding():
     configs = compose("run", ["experiment=rivals"])
     baselines = [config for config in configs if config["method"]["name"] == "baseline"]
-    assert (len(configs), len(baselines)) == (37, 6)
+    assert (len(configs), len(baselines)) == (43, 6)
     for config in configs:
         shared = ("dataset", "protocol", "decoding")
         assert any(all(config[group] == baseline[group] for group in shared) for baseline in baselines)
@@ -92,7 +93,7 @@ def test_ranked_options_are_scored_and_are_part_of_the_key(toy_run):
 
 def test_the_published_figures_are_those_of_their_sources(shared):
     with (shared / "oracles/methods/rivals/published.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["table"] != "agla"]  # which names no dataset
+        rows = [row for row in csv.DictReader(file) if (row["table"], row["decoding"]) != ("agla", "not stated")]
     splits = {"attribute": "direct_attributes", "spatial": "relative_position"}
     decodings = {"sample": "sample", "nucleus": "sample", "beam": "beam", "beams": "beam"}
     expected = []

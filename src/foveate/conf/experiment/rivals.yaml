@@ -5,8 +5,8 @@ grid:
   model: llava-1.5-7b
   protocol: adaiat
 cells:
-  - {dataset: "pope,chair", method: "baseline,pai,hgai,iat,adaiat,vcd,icd,m3id,dola,dola_released,deco"}
-  - {dataset: "pope,chair", decoding: sample, method: "baseline,vcd,icd,m3id"}
+  - {dataset: "pope,chair", method: "baseline,pai,hgai,iat,adaiat,vcd,icd,m3id,dola,dola_released,deco,agla"}
+  - {dataset: "pope,chair", decoding: sample, method: "baseline,vcd,icd,m3id,agla,agla_released"}
   - dataset: pope,chair
     decoding: beam
     decoding.count_prompt: true # as in OPERA's code, for it and for its baseline
