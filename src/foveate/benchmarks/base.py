@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -52,6 +52,14 @@ class Mention:
     hallucinated: bool
 
 
+class Verdict(NamedTuple):
+    """A judge's reply to one request."""
+
+    text: str
+    model: str  # as the server reported it, since an alias can move
+    fingerprint: str = ""  # of the server's configuration, if it gives one
+
+
 @dataclass(frozen=True, slots=True)
 class Judgement:
     """One prediction's score, as counts that add up over samples, so that metrics can be recomputed on any resample."""
@@ -62,6 +70,10 @@ class Judgement:
     unparsed: bool = False
     mentions: tuple[Mention, ...] = ()
     misread: bool = False  # a published scorer, kept exact, took the reply for something that it does not say
+    # The rest is for a benchmark that a language model judges.
+    reason: str = ""  # what the judge said, to be shown beside the answer
+    verdicts: tuple[Verdict, ...] = ()
+    failure: str | None = None  # why the judge gave no verdict, which leaves the cell incomplete
 
 
 @dataclass(frozen=True, slots=True)

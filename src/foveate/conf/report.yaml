@@ -1,4 +1,4 @@
 defaults: [run, _self_]
 
-# One folder is rebuilt in place. `reference`, `logger`, `pictures` and `store` may differ from its run's.
+# One folder is rebuilt in place. `reference`, `logger`, `pictures`, `store` and `judge` may differ from its run's.
 # Several folders are combined into `output`, which is then outputs/report by default.

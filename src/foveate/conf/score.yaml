@@ -12,6 +12,7 @@ reply_field: null
 limit: null # the first N samples
 data: null # a folder with local copies of the benchmarks
 # judge.url and judge.model name the judge of mmhal, shr and openchair; `--cfg job` prints its other settings
+dry_run: false # only say how many requests a judge would get
 name: score
 output: outputs/${name}
 reference: null # the file that the others are compared with

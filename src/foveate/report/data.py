@@ -154,6 +154,12 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
         }
         if sample.task == "caption":
             line["hallucinated"] = [mention.word for mention in judgement.mentions if mention.hallucinated]
+        if judgement.reason:
+            judges = dict.fromkeys((verdict.model, verdict.fingerprint) for verdict in judgement.verdicts)
+            line["reason"] = judgement.reason
+            line["judges"] = [{"model": model, "fingerprint": fingerprint} for model, fingerprint in judges]
+        if judgement.failure:
+            line["error"] = judgement.failure
         yield line
     for sample, reason in cell.failures:
         yield asked(sample) | {"prediction": None, "token_ids": [], "score": None, "box": None, "error": reason}

@@ -20,23 +20,30 @@ class Progress:
     inactive: Counter[str]  # why the method could not act, and how often
     unparsed: int
     remarks: list[str]  # on how its answers were read and scored
+    judges: tuple[str, ...] = ()  # the models that gave its verdicts, as their server named them
 
     @classmethod
     def of(cls, cell: ScoredCell) -> "Progress":
+        unjudged = [(row.sample.id, row.judgement.failure) for row in cell.rows if row.judgement.failure]
         return cls(
             expected=cell.expected,
-            answered=len(cell.rows),
+            answered=len(cell.rows) - len(unjudged),
             images=len({row.image for row in cell.rows}),
             error=cell.error,
-            failures=[(sample.id, reason) for sample, reason in cell.failures],
+            failures=[(sample.id, reason) for sample, reason in cell.failures] + unjudged,
             inactive=Counter(row.record.inactive for row in cell.rows if row.record.inactive is not None),
             unparsed=sum(row.judgement.unparsed for row in cell.rows),
             remarks=_remarks(cell),
+            judges=tuple(sorted({verdict.model for row in cell.rows for verdict in row.judgement.verdicts})),
         )
 
     @property
     def complete(self) -> bool:
         return self.error is None and self.answered == self.expected
+
+    def has_judge_of(self, other: "Progress") -> bool:
+        """Whether no more than one judge gave all the verdicts of both cells."""
+        return len({*self.judges, *other.judges}) <= 1
 
     @property
     def tally(self) -> dict[str, int]:
@@ -52,13 +59,18 @@ class Progress:
             if len(ranked) > MOST_REASONS:
                 lines.append(f"{sum(count for _, count in ranked[MOST_REASONS:])} more {kind}: see samples.jsonl")
         if self.unparsed:
-            lines.append(f"{self.unparsed} unparsed: the scorer could not read the answer")
+            unread = "all that the judge said" if self.judges else "the answer"
+            lines.append(f"{self.unparsed} unparsed: the scorer could not read {unread}")
+        if len(self.judges) > 1:
+            lines.append(
+                f"judged by {' and '.join(self.judges)}, so not compared: set a new judge.folder to judge again"
+            )
         return lines + self.remarks
 
 
 def _remarks(cell: ScoredCell) -> list[str]:
     remarks = list(cell.notes)
-    judgements = [row.judgement for row in cell.rows]
+    judgements = [row.judgement for row in cell.rows if not row.judgement.failure]
     unscored = sum(not judgement.counts and not judgement.unparsed for judgement in judgements)
     if 0 < unscored < len(judgements):
         remarks.append(f"{unscored} unscored: no reference answer")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from foveate.benchmarks.base import some
+from foveate.benchmarks.judging.settings import JudgeSettings
 from foveate.cells import Config
 from foveate.config.settings import Run, RunSettings, ScoringSpec, run_settings
 from foveate.errors import InputError
@@ -26,6 +27,7 @@ from foveate.report.paper import Paper
 from foveate.report.places import Described, check_reference
 from foveate.report.progress import Progress
 from foveate.runs.collect import collect, collect_files, origin
+from foveate.runs.judging import advise_on_judging, check_judges
 from foveate.runs.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
 from foveate.store.store import Store
 from foveate.workers import cluster
@@ -86,6 +88,7 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
     with holding(output):
         save_run(saved, output)
         yield sweep
+    advise_on_judging(cells, output)
 
 
 @contextmanager
@@ -104,6 +107,8 @@ def check_report(settings: RunSettings, cells: Sequence[Described]) -> None:
     """Refuse now the settings that would otherwise fail only once everything has been generated."""
     check_reference(cells, settings.reference)
     Paper.from_config(settings.paper)
+    for cell in cells:
+        JudgeSettings.from_config(cell.config)
 
 
 @collecting_rarely()
@@ -115,6 +120,7 @@ def plan_checked(run: Run, planner: Planner, needs_loading: bool = True) -> list
     if unfinished and needs_loading:
         print(*_check_hardware(run, unfinished), sep="\n", file=sys.stderr)
     _stop_if_all_fail(surveyed)
+    check_judges(surveyed, planner.store)
     cells = [cell if cell.error else planner.plan([cell.spec], download=True)[0] for cell in surveyed]
     _announce_errors(cells)
     return cells
@@ -168,6 +174,7 @@ def _check_rank(run: Run, planner: Planner) -> None:
     for cell in surveyed:
         if cell.error:
             raise InputError(cell.error)
+    check_judges(surveyed, planner.store, tries=shard.number == 0)
     if shard.number == 0:
         print(*lines, sep="\n", file=sys.stderr)
 

@@ -15,6 +15,7 @@ from foveate.plan.cell import Cell, missing_work
 from foveate.plan.planner import Planner
 from foveate.plan.preflight import check_device, describe_downloads, preflight
 from foveate.plan.reuse import why_regenerated, with_released_samples
+from foveate.runs.judging import describe_requests, judged_answers
 from foveate.runs.saved import check_output
 from foveate.store.store import Store
 from foveate.workers.processes import local_workers
@@ -46,8 +47,9 @@ def preview(run: Run) -> bool:
     dtypes = " and ".join(dict.fromkeys(spec.dtype for spec in run.cells))
     console.print(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'} in {dtypes} on {settings.device}")
     downloads = describe_downloads(unfinished)
+    requests = describe_requests(judged_answers(cells, planner.store))
     projection = _projection(run, cells, unfinished, planner.store)
-    for line in [*checked.lines, *downloads, *why_regenerated(work, planner), *projection]:
+    for line in [*checked.lines, *downloads, *why_regenerated(work, planner), *projection, *requests]:
         console.print(line)
     if not is_final_device:
         for reason in dict.fromkeys(checked.too_large.values()):

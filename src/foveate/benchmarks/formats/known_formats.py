@@ -76,6 +76,7 @@ FORMATS = (
     Format("VLMEvalKit", ("index", "question"), "prediction", ids=("index",), image=("image_path",)),
     Format("A-OKVQA", ("id",), "multiple_choice", ids=("id",), task="choice"),
     Format("A-OKVQA", ("id",), "direct_answer", ids=("id",), task="open"),
+    Format("MMHal-Bench", ("image_id", "image_src"), "model_answer", ("image_id",), image=("image_src",)),
     Format("MME", ("mme_task",), "reply", split=("mme_task",)),
     Format(
         "ZoomEye", ("answer_type", "options"), "output", ("index",), image=("input_image",), unpack=_zoomeye_replies
