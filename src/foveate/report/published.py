@@ -16,7 +16,7 @@ from foveate.report.summaries import Summary
 
 FILE = Path(__file__).parents[1] / "conf" / "published.toml"
 SETTINGS = ("method.", "protocol.", "decoding.", "dataset.", "max_new_tokens")  # those that bear on a figure
-LOCATIONS = {f"dataset.{key}" for key in ("root", "path", "images", "truth", "ids", "vocabulary")}
+LOCATIONS = {f"dataset.{key}" for key in ("root", "path", "images", "truth", "ids", "vocabulary", "concreteness")}
 NOT_COMPARABLE = "not comparable"
 
 
@@ -31,6 +31,7 @@ class PublishedTable:
     dataset: dict[str, Any] = field(default_factory=dict)  # settings, such as its source or size
     trials: int | None = None  # its figures are means over this many random subsets
     hardware: str = ""
+    judge: str = ""  # the language model that gave its verdicts, or that this is unknown
 
 
 class PublishedFigure(NamedTuple):
@@ -179,6 +180,8 @@ def _obstacles(summary: Summary, figure: PublishedFigure, paper: Paper | None) -
         reasons.append(f"other settings ({', '.join(settings)})")
     if not _same_samples(summary, figure):
         reasons.append("a subset or other samples")
+    if table.judge and summary.progress.judges != (table.judge,):
+        reasons.append(f"another judge (published with {table.judge})")
     if summary.incomplete:
         reasons.append("incomplete")
     if figure.measure.metric in summary.costs:
@@ -188,6 +191,8 @@ def _obstacles(summary: Summary, figure: PublishedFigure, paper: Paper | None) -
 
 def _other_settings(summary: Summary, figure: PublishedFigure, paper: Paper | None) -> list[str]:
     free = LOCATIONS | {f"method.{key}" for key in figure.settings} | {f"dataset.{key}" for key in _edition(figure)}
+    if figure.measure.metric != "bertscore":
+        free.update(("dataset.bert", "dataset.bert_layer"))
     if paper:
         free.update(paper.free_settings)
     changed = [key for key in summary.config.get("changed", ()) if key.startswith(SETTINGS) and key not in free]
