@@ -1,4 +1,4 @@
-"""AGLA (An et al., 2025): add the logits for a copy of the image that shows only what the question is about."""
+"""AGLA: add the logits for a copy of the image that shows only what the question is about."""
 
 from __future__ import annotations
 
