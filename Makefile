@@ -13,7 +13,7 @@ TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
 BENCHES := commands host scoring tiles
 
-.PHONY: demo test test-compiled lint crash-test bench bench-gpu $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
+.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
@@ -36,17 +36,18 @@ $(TABLES:%=reproduce-%): reproduce-%: $(VENV)/has-hub
 reproduce-table3: $(VENV)/has-yolo
 
 reproduce-adaiat: $(VENV)/has-hub
-	$(call calibrate)
+	-$(call calibrate)
 	$(RUN) $(TRIAL) experiment=adaiat_table1
 
 reproduce-adaiat-ablations: $(VENV)/has-hub
-	$(if $(MODELS),$(call calibrate))
+	-$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=adaiat_ablations
 
 reproduce-rivals: $(VENV)/has-hub
-	$(if $(MODELS),$(call calibrate))
+	-$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=rivals
 
+# The targets go on if this fails, so that only the cells that lack their statistics are missing from the table.
 calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) $(TRIAL) \
 	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)
 
@@ -59,19 +60,29 @@ $(BENCHES:%=bench-%): bench-%: $(VENV)/has-hub
 crash-test: $(VENV)/has-hub
 	PYTHONPATH=reference $(BIN)/python scripts/crash_test.py $(ARGS)
 
-# Runs on the host's own Python, which needs only torch, torchvision, transformers, OpenCV and SciPy.
+# These two run on the host's own Python, which needs only torch, torchvision, transformers, OpenCV and SciPy.
+BARE_PYTHON = PYTHONPATH=src:reference$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 bench-gpu:
-	PYTHONPATH=src:reference$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/bench_gpu.py $(ARGS)
+	$(BARE_PYTHON) scripts/bench_gpu.py $(ARGS)
 
-$(VENV)/torch-%:
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+gpu-check:
+	$(BARE_PYTHON) scripts/gpu_check.py $(ARGS)
+
+# A venv that was made by a Python of the wrong version is made again. The stamp bears the time of its making.
+HAS_VERSION := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))'
+$(VENV)/python-checked:
+	@test -x $(BIN)/pip && $(BIN)/python $(HAS_VERSION) || { \
+		$(PYTHON) $(HAS_VERSION) || { echo "foveate needs Python 3.11 to 3.13: add, say, PYTHON=python3.12"; exit 1; }; \
+		$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV); }
+	@touch -r $(BIN)/pip $@
+
+$(VENV)/torch-%: $(VENV)/python-checked
 	rm -f $(VENV)/torch-*
 	$(BIN)/pip uninstall --quiet --yes torch torchvision
 	$(BIN)/pip install --quiet --index-url https://download.pytorch.org/whl/$* $$(grep '^torch' constraints.txt)
 	touch $@
 .PRECIOUS: $(VENV)/torch-%
 
-$(VENV)/has-%: pyproject.toml constraints.txt $(if $(TORCH),$(VENV)/torch-$(TORCH))
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+$(VENV)/has-%: $(VENV)/python-checked pyproject.toml constraints.txt $(if $(TORCH),$(VENV)/torch-$(TORCH))
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
