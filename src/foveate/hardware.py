@@ -15,6 +15,7 @@ NO_DEVICE = 100  # statuses of the CUDA driver
 STUB_LIBRARY = 34
 COMPUTE_CAPABILITY_MAJOR = 75  # attributes of a device
 COMPUTE_CAPABILITY_MINOR = 76
+BFLOAT16_CAPABILITY = (8, 0)
 NVIDIA_VENDOR = "0x10de"
 
 
@@ -52,6 +53,11 @@ def driver() -> Driver:
 
 def gpu_count() -> int:
     return len(driver().gpus)
+
+
+def gpu_without_bfloat16() -> Gpu | None:
+    """One of this machine's GPUs that cannot compute in bfloat16, such as a T4 or a V100."""
+    return next((gpu for gpu in driver().gpus if gpu.capability < BFLOAT16_CAPABILITY), None)
 
 
 def default_device() -> str:

@@ -27,7 +27,7 @@ from foveate.config.search_path import CONF, SearchPath
 from foveate.config.searches import with_fair_searches
 from foveate.config.settings import Launcher
 from foveate.errors import InputError
-from foveate.hardware import default_device
+from foveate.hardware import default_device, gpu_without_bfloat16
 
 GROUPS = ("model", "method", "dataset", "protocol", "decoding", "logger", "experiment", "analysis")
 INTERNAL = ("name", "_target_", "launcher", "grid", "cells")
@@ -224,6 +224,8 @@ def _with_hardware(config: Config) -> Config:
         device = default_device()
     if dtype == "auto" and device == "cuda":
         dtype = config["protocol"].get("gpu_dtype") or config["model"]["gpu_dtype"]
+        if dtype == "bfloat16" and not config["launcher"] and gpu_without_bfloat16():
+            dtype = "float16"
     elif dtype == "auto":
         dtype = "float32"
     return config | {"device": device, "dtype": dtype}

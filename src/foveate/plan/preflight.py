@@ -56,13 +56,25 @@ def check_device(device: str) -> None:
 def preflight(settings: RunSettings, cells: Sequence[Cell]) -> Preflight:
     """Describe the device, and the fit of the model of each of the cells that have work to do."""
     lines = [f"device: {_describe_device(settings)}"]
+    old_gpu = hardware.gpu_without_bfloat16() if settings.device == "cuda" and not settings.launcher else None
+    if old_gpu:
+        lines.append(f"the {old_gpu.name} has no bfloat16, so dtype=auto stands for float16 here")
     too_large = {}
     for cell in cells:
+        if old_gpu:
+            check_dtype(cell)
         try:
             lines.append(_describe_fit(cell, settings))
         except InputError as error:
             too_large[cell] = str(error)
     return Preflight(list(dict.fromkeys(lines)), too_large)
+
+
+def check_dtype(cell: Cell) -> None:
+    """Raise InputError if this machine's GPUs cannot compute in the cell's dtype."""
+    old_gpu = hardware.gpu_without_bfloat16()
+    if old_gpu and cell.spec.dtype == "bfloat16":
+        raise InputError(f"the {old_gpu.name} has no bfloat16: set dtype=float16, or dtype=float32 if the model fits")
 
 
 def _describe_device(settings: RunSettings) -> str:
@@ -102,7 +114,7 @@ def check_fit(cell: Cell, settings: RunSettings, rank: gpus.LocalRank) -> str:
 
 def _advice(cell: Cell, settings: RunSettings, rank: gpus.LocalRank) -> str:
     if cell.spec.dtype == "float32":
-        return "dtype=bfloat16"
+        return "dtype=auto" if settings.device == "cuda" else "dtype=bfloat16"
     if settings.gpus_per_worker:
         return "a larger gpus_per_worker"
     if rank.of > 1:
