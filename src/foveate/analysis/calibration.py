@@ -18,6 +18,8 @@ from foveate.report.inputs import ScoredCell
 from foveate.report.write import write_report
 from foveate.runs.execute import execute, explain
 
+MAX_FAILED_SHARE = 0.01  # of the images. The statistics are means, which so few cannot move far
+
 log = logging.getLogger(__name__)
 
 
@@ -61,8 +63,12 @@ def captioning_run(run: Run) -> Run:
 
 
 def measure(spec: CellSpec, cell: ScoredCell, command: str) -> Statistics:
-    if not cell.complete:
-        raise InputError(f"only {len(cell.rows):,} of {cell.expected:,} images were captioned")
+    captioned = f"only {len(cell.rows):,} of {cell.expected:,} images were captioned"
+    failed = cell.expected - len(cell.rows)
+    if cell.error or failed > MAX_FAILED_SHARE * cell.expected:
+        raise InputError(captioned)
+    if failed:
+        log.warning("%s, so the statistics of %s leave the others out", captioned, cell.label.model)
     counts, (real, hallucinated) = head_means(cell, "text")
     fewest = Calibration.parse(spec.config).min_mentions
     if min(counts.values()) < fewest:
