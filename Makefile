@@ -73,7 +73,8 @@ HAS_VERSION := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14
 $(VENV)/python-checked:
 	@test -x $(BIN)/pip && $(BIN)/python $(HAS_VERSION) || { \
 		$(PYTHON) $(HAS_VERSION) || { echo "foveate needs Python 3.11 to 3.13: add, say, PYTHON=python3.12"; exit 1; }; \
-		$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV); }
+		clear=$$(test -f $(VENV)/pyvenv.cfg && ! $(BIN)/python $(HAS_VERSION) && echo --clear); \
+		$(PYTHON) -m venv $$clear $(VENV); }
 	@touch -r $(BIN)/pip $@
 
 $(VENV)/torch-%: $(VENV)/python-checked
