@@ -10,6 +10,8 @@ from foveate.benchmarks.sources import folders, question_set
 @pytest.fixture
 def site(server, monkeypatch, tmp_path):
     """Every download goes to this loopback server, and into an empty cache."""
+    import datasets
+
     monkeypatch.setenv("FOVEATE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(folders, "COCO_SITE", server.url)
@@ -22,6 +24,9 @@ def site(server, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
     return server
 
 

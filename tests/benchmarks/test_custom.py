@@ -81,7 +81,6 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, text, delimiter):
         ("image,question,answer,Answer\na.jpg,?,1,2", "more than one column named answer"),
         ("id,image,question\n1,a.jpg,?\n1,b.jpg,?", "duplicate ids: 1"),
         ("id,image,question\n1,a.jpg,?\n,b.jpg,?", "line 3: `id` is empty"),
-        ("image,question\n,?", "line 2: `image` is empty"),
         ("image,question,options,answer\na.jpg,?,red|blue,green", "neither the letter nor the text"),
         ("image,question,A,B,C\na.jpg,?,red,,blue", "would shift the letters"),
         ('image,question,answers\na.jpg,?,"[a, b]"', "write the list"),

@@ -20,6 +20,7 @@ from foveate.images import ImageFile, load_image, to_rgb
 from foveate.methods.base import Answer, Question, Steering
 from foveate.methods.baseline import Baseline
 from foveate.methods.opera import Opera
+from foveate.models.marks import numbers_named
 from foveate.plan.cell import Cell
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class AskSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Query:
-    image: Picture
+    images: tuple[Picture, ...]
     text: str
     cell: Cell
 
@@ -58,12 +59,11 @@ def answer_all(model: Model, queries: Sequence[Query], settings: RunSettings) ->
 
     by_image = defaultdict(list)
     for query in queries:
-        image = query.image
-        by_image[id(image) if isinstance(image, Image) else Path(image)].append(query)
+        by_image[tuple(id(image) if isinstance(image, Image) else Path(image) for image in query.images)].append(query)
     scenes = []
     for group in by_image.values():
         jobs = [(query, partial(_reply, query, model.shape.layers)) for query in group]
-        scenes.append(Scene(partial(_open, group[0].image), jobs))
+        scenes.append(Scene(partial(_open, group[0].images), jobs))
     replies = {}
     for outcomes in run_scenes(model, scenes, settings):
         for outcome in outcomes:
@@ -73,19 +73,25 @@ def answer_all(model: Model, queries: Sequence[Query], settings: RunSettings) ->
     return [replies[query] for query in queries]
 
 
-def _reply(query: Query, depth: int, image: Image) -> Plan[Reply]:
-    from foveate.workers.generation import checked_answer, make_question
+def _reply(query: Query, depth: int, *images: Image) -> Plan[Reply]:
+    from foveate.workers.generation import checked_answer, make_question, start_method
 
     cell = query.cell
     task = AskSettings.parse(cell.spec.config).task
     if not query.text.strip() and task != "caption":
         raise InputError("the question is empty")
+    absent = [number for number in numbers_named(query.text) if number > len(images)]
+    if absent:
+        hint = "in Python, the images of one question go in a list of their own, as in [[first, second]]"
+        raise InputError(f"the question names <image {min(absent)}>, but has {len(images)} of them; {hint}")
     wording = cell.spec.protocol.word(task, query.text)
-    question = make_question(cell, wording, [image])
     has_no_map = type(cell.method) in (Baseline, Opera) or type(cell.method).__call__ is Steering.__call__
-    plan = _with_attention(cell, question, depth) if has_no_map else cell.method(question)
+    if has_no_map and images:
+        plan = _with_attention(cell, make_question(cell, wording, images), depth)
+    else:
+        plan = start_method(cell, wording, *images)
     answer = checked_answer((yield from plan))
-    return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, image, answer.focus)
+    return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, images, answer.focus)
 
 
 def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
@@ -98,5 +104,7 @@ def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
     return dataclasses.replace(answer, focus=Focus(result.attention.mean((0, 1)), result.window))
 
 
-def _open(image: Picture) -> Image:
-    return to_rgb(image) if isinstance(image, Image) else load_image(ImageFile(Path(image).expanduser()))
+def _open(pictures: Sequence[Picture]) -> list[Image]:
+    return [
+        to_rgb(each) if isinstance(each, Image) else load_image(ImageFile(Path(each).expanduser())) for each in pictures
+    ]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from foveate.errors import InputError
 from foveate.focus import Focus, magnify
 from foveate.records import Box
 from foveate.report.render.pictures import draw_focus
@@ -19,8 +20,15 @@ class Reply:
     token_ids: list[int] = field(repr=False)
     box: Box | None  # where the method cropped
     inactive: str | None  # why the method could not act
-    image: Image = field(repr=False)
+    images: tuple[Image, ...] = field(repr=False)
     focus: Focus | None = field(repr=False)
+
+    @property
+    def image(self) -> Image:
+        """The first image, to which the box, the maps and the picture refer."""
+        if not self.images:
+            raise InputError("this question had no image")
+        return self.images[0]
 
     @property
     def attention(self) -> NDArray[np.float32] | None:
@@ -44,7 +52,9 @@ class Reply:
         """Image, attention, mask and refined image, side by side."""
         return draw_focus(self.image, self.focus, self.box, caption or f"{self.question}\n{self.text}")
 
-    def _repr_png_(self) -> bytes:
+    def _repr_png_(self) -> bytes | None:
+        if not self.images:
+            return None
         buffer = io.BytesIO()
         self.picture().save(buffer, "png")
         return buffer.getvalue()

@@ -82,12 +82,12 @@ class Vlm:
 
     @overload
     def ask(
-        self, images: Picture, question: str, method: str | Method = ..., *overrides: str, **settings: Any
+        self, images: Picture | None, question: str, method: str | Method = ..., *overrides: str, **settings: Any
     ) -> Reply: ...
     @overload
     def ask(
         self,
-        images: list[Picture],
+        images: Sequence[Picture | Sequence[Picture] | None],
         question: str | Sequence[str],
         method: str | Method = ...,
         *overrides: str,
@@ -98,6 +98,7 @@ class Vlm:
     ) -> Any:
         """Answer a question about one image, or about each of a list (one question, or one for each).
 
+        A list within the list holds the images of one question, as in [[first, second]]. None is no image.
         `settings` are the method's, such as p=0.4. `overrides` are as on the command line, such as "steer=pai".
         """
         pairs = _paired(images, question)
@@ -191,16 +192,23 @@ def _how_loaded(config: Config) -> Config:
     return {f"model.{key}": value for key, value in model.items()} | {key: config[key] for key in LOADING}
 
 
-def _paired(images: Any, question: Any) -> list[tuple[Picture, str]]:
-    pictures = list(images) if _is_list(images) else [images]
+def _paired(images: Any, question: Any) -> list[tuple[tuple[Picture, ...], str]]:
+    pictures = list(map(_of_one_question, images if _is_list(images) else [images]))
     questions = list(question) if _is_list(question) else [question] * len(pictures)
-    if not all(isinstance(picture, Picture) for picture in pictures):
-        raise InputError("an image must be a path or a PIL image; PIL.Image.fromarray makes one of an array")
     if not all(isinstance(text, str) for text in questions):
         raise InputError("a question must be a text")
     if len(questions) != len(pictures):
         raise InputError(f"got {len(questions)} questions for {len(pictures)} images")
     return list(zip(pictures, questions, strict=True))
+
+
+def _of_one_question(images: Any) -> tuple[Picture, ...]:
+    if images is None:
+        return ()
+    pictures = tuple(images) if isinstance(images, list | tuple) else (images,)
+    if not all(isinstance(picture, Picture) for picture in pictures):
+        raise InputError("an image must be a path or a PIL image; PIL.Image.fromarray makes one of an array")
+    return pictures
 
 
 def _is_list(value: object) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from string import ascii_uppercase as LETTERS
 from typing import get_args
 
 from numpy.typing import NDArray
@@ -15,40 +14,44 @@ from foveate.benchmarks.base import Judgement, Sample, Scorer, Task, arrange, on
 from foveate.benchmarks.formats import question_files
 from foveate.benchmarks.formats.boxes import read_boxes
 from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
-from foveate.benchmarks.formats.question_files import Parts, first_of, letter_of, question_parts, verbatim_parts
+from foveate.benchmarks.formats.question_files import (
+    BINARY_LABELS,
+    Parts,
+    checked_answers,
+    letter_of,
+    question_parts,
+    verbatim_parts,
+)
 from foveate.benchmarks.scoring import yes_no
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, judge_caption
+from foveate.benchmarks.scoring.described import Described
 from foveate.benchmarks.scoring.plain_words import PlainVocabulary
-from foveate.benchmarks.scoring.questions import UNSCORED, Questions, scored
+from foveate.benchmarks.scoring.questions import UNSCORED
 from foveate.benchmarks.scoring.replies import ANSWER_YES_OR_NO
 from foveate.benchmarks.scoring.vqa import tidy
 from foveate.benchmarks.sources.folders import ImageFolder
-from foveate.benchmarks.sources.own_images import EmbeddedImage, embedded_image, photos_in
+from foveate.benchmarks.sources.own_images import IMAGE_HEADERS, EmbeddedImage, images_of_rows, photos_in, with_images
 from foveate.errors import InputError, check_flags
-from foveate.images import ImageSource
 
-IMAGES = ("image", "image_path")
-BINARY_LABELS = {"1": "yes", "0": "no"}
 YES_OR_NO_INSTRUCTION = re.compile(rf"\s+(?:{ANSWER_YES_OR_NO})\Z", re.IGNORECASE)  # the protocol adds its own
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
-class Custom(Questions):
+class Custom(Described):
     path: str | Path | None = None
     images: str | Path | None = None
     root: str | Path | None = None  # holds the published benchmarks, so is of no use here
     task: Task | None = None
     question: str | None = None
-    match: str = "any"
     vocabulary: str | Path | None = None
     verbatim: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._without_objects: set[str] = set()  # ids whose list is there but empty, so that any object is wrong
         check_flags(self, "verbatim")
-        one_of("match", self.match, ("any", "vqa"))
         if self.task is not None:
             one_of("task", self.task, get_args(Task))
         if self.vocabulary is not None and self.task not in (None, "caption"):
@@ -62,18 +65,24 @@ class Custom(Questions):
         path = as_path(self.path)
         entries = self.entries(path)
         ids = _ids(entries, ("id",) if self.verbatim else question_files.IDS)
-        images = _images(entries, ids, self._image_folder(path))
+        images = images_of_rows(entries, ids, self._image_folder(path))
         if self._asks_for_captions(entries, path):
-            samples = list(map(self._caption, entries, ids, images))
+            samples = list(map(self._caption, entries, ids))
         else:
-            samples = self._questions(entries, ids, images)
+            samples = self._questions(entries, ids)
+        samples = list(map(with_images, samples, images, entries))
+        for key, entry in zip(ids, entries, strict=True):
+            self.note_groups(key, entry)
+        blind = [sample.id for sample in samples if sample.image is None]
+        if blind:
+            log.warning("%s: %d questions have no image, and are asked as text: %s", path, len(blind), some(blind, 3))
         labelled = self._without_objects or any(sample.answers for sample in samples)
         if samples and not labelled and (samples[0].task != "caption" or self._vocabulary):
             log.warning("%s has no `answer` values, so nothing will be scored", path)
-        return arrange(samples, path)
+        return self.bundled(arrange(samples, path))
 
     def entries(self, path: Path) -> list[Entry]:
-        return _folder_entries(path) if path.is_dir() else read_entries(path, IMAGES)
+        return _folder_entries(path) if path.is_dir() else read_entries(path, IMAGE_HEADERS)
 
     def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
         if sample.task != "caption":
@@ -82,21 +91,11 @@ class Custom(Questions):
             return UNSCORED
         return judge_caption(sample, prediction, scorer, self._vocabulary)
 
-    def judge_open(self, sample: Sample, answer: str, scorer: Scorer) -> Judgement:
-        if self.match == "vqa":
-            return super().judge_open(sample, answer, scorer)
-        references = set(map(tidy, sample.answers))
-        reading = tidy(answer) or None
-        if reading not in references and references <= yes_no.WORDS.keys():  # among other questions
-            references = {yes_no.WORDS[reference] for reference in references}
-            reading = yes_no.read_yes_no(answer, sample.question)
-        return scored(float(reading in references), reading)
-
     def metrics(self, totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
         return caption_metrics(totals) if "captions" in totals or self.vocabulary else super().metrics(totals)
 
     def image_name(self, sample: Sample) -> str:
-        return "" if isinstance(sample.image, EmbeddedImage) else sample.image.name
+        return "" if isinstance(sample.image, EmbeddedImage) else super().image_name(sample)
 
     def mentions(self, caption: str) -> list[Named]:
         return self._required_vocabulary().mentions(caption)
@@ -130,7 +129,7 @@ class Custom(Questions):
             raise InputError(f"{path} lists `objects`: scoring them needs dataset.vocabulary=")
         return self.vocabulary is not None or (path.is_dir() and self.question is None)
 
-    def _caption(self, entry: Entry, key: str, image: ImageSource) -> Sample:
+    def _caption(self, entry: Entry, key: str) -> Sample:
         prompt = entry.optional("question") or self._default_question
         if not self.verbatim:
             prompt = question_files.without_image_mark(prompt)
@@ -140,19 +139,20 @@ class Custom(Questions):
         if entry.get("objects") in ([], "[]"):
             self._without_objects.add(key)
         split, target = entry.optional("split"), read_boxes(entry, "target")
-        return Sample(key, image, prompt, "caption", objects, split=split, target=target)
+        return Sample(key, None, prompt, "caption", objects, split=split, target=target)
 
-    def _questions(self, entries: list[Entry], ids: list[str], images: list[ImageSource]) -> list[Sample]:
+    def _questions(self, entries: list[Entry], ids: list[str]) -> list[Sample]:
         parts = [self._parts(entry) for entry in entries]
         task = self.task or _usual_task(entries, parts)
         samples = []
-        for entry, key, image, each in zip(entries, ids, images, parts, strict=True):
+        for entry, key, each in zip(entries, ids, parts, strict=True):
             its_task = "choice" if self.task is None and each.options else task
-            question, answers, options = self._checked(each, its_task, entry)
+            question, options = each.question, each.options if its_task == "choice" else ()
+            answers = checked_answers(each.answers, its_task, options, self.match, entry)
             if not self.verbatim:
                 question = _as_asked(question, its_task, entry)
             split, target = entry.optional("split"), read_boxes(entry, "target")
-            samples.append(Sample(key, image, question, its_task, answers, options, split, target))
+            samples.append(Sample(key, None, question, its_task, answers, options, split, target))
         return samples
 
     def _parts(self, entry: Entry) -> Parts:
@@ -167,22 +167,6 @@ class Custom(Questions):
             if listed and options in ((), listed) and _are_choices(answers, listed, entry):
                 return Parts(stem, answers, listed)
         return Parts(question, answers, options)
-
-    def _checked(self, parts: Parts, task: Task, entry: Entry) -> Parts:
-        """The parts in the form that the task needs."""
-        question, answers, options = parts
-        if task == "choice":
-            if not 2 <= len(options) <= len(LETTERS):
-                raise entry.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")
-            return Parts(question, tuple(letter_of(answer, options, entry) for answer in answers), options)
-        if task == "yes_no":
-            labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(tidy(answer), "") for answer in answers}
-            if labels not in ({"yes"}, {"no"}, set()):
-                raise entry.error(f"the answer must be either yes or no, not {some(answers)}")
-            return Parts(question, tuple(labels), ())
-        if self.match == "vqa" and 0 < len(answers) < 4:
-            raise entry.error(f"dataset.match=vqa needs at least 4 answers a question, not {len(answers)}")
-        return Parts(question, answers, ())
 
 
 def _as_asked(question: str, task: Task, entry: Entry) -> str:
@@ -224,20 +208,3 @@ def _ids(entries: list[Entry], fields: tuple[str, ...]) -> list[str]:
         if any(ids):
             raise entries[ids.index("")].error(f"`{field}` is empty")
     return [str(number) for number in range(1, len(entries) + 1)]
-
-
-def _images(entries: list[Entry], ids: list[str], folder: ImageFolder) -> list[ImageSource]:
-    cells = [first_of(entry, IMAGES) for entry in entries]
-    sources: dict[str, ImageSource] = {}
-    embedded_by_id = {}
-    for entry, key, cell in zip(entries, ids, cells, strict=True):
-        if not cell:
-            raise entry.error("`image` is empty")
-        if "://" in cell:
-            raise entry.error(f"`image` must be a file, not the URL {cell[:80]}")
-        if cell not in sources:
-            sources[cell] = embedded_image(cell, entry.where) or folder.file(cell.replace("\\", "/"))
-        if isinstance(sources[cell], EmbeddedImage):
-            embedded_by_id[key] = sources[cell]
-    # VLMEvalKit writes a repeated image as the id of the entry that holds it.
-    return [embedded_by_id.get(cell) or sources[cell] for cell in cells]

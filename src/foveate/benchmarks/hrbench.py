@@ -46,7 +46,7 @@ class HrBench(QuestionSet):
         return ImageFolder((self._table(self.local) if self.local else self.hub_split).unpacked.folder)
 
     def read(self, path: Path) -> Iterable[Entry]:
-        return _with_all_orders(self._table(path).entries())
+        return _with_all_orders(list(self._table(path).entries()))
 
     def from_hub(self, entries: list[Entry]) -> Iterable[Entry]:
         return _with_all_orders(entries)

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import shlex
 import signal
 import sys
@@ -19,11 +20,10 @@ COMMANDS = {
     "calibrate": "measure AdaIAT's statistics for a model",
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
     "tune": "search a method's settings, and test the winner on held-out images",
-    "ask": 'ask about one image: IMAGE "QUESTION" [method=X ...]',
+    "ask": 'ask one question: [IMAGE ...] "QUESTION" [method=X ...]',
     "check": "compare a model, as foveate runs it, with transformers' generate: model=M",
     "store": "list what a store holds, or remove cells from it",
 }
-OPERANDS = {"ask": ("image", "question")}  # what a command takes before its overrides
 HYDRA_FLAGS = ("-c", "--cfg", "-i", "--info", "--hydra-help", "-sc", "--shell-completion")
 
 
@@ -78,7 +78,10 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
 
     options = _parser(command).parse_intermixed_args(arguments)
     sys.path.append(str(Path.cwd()))  # a user's classes are found here, and beside their configs
-    operands = [getattr(options, name) for name in OPERANDS.get(command, ())]
+    operands = []
+    if command == "ask":
+        operands = _images_and_question(options.overrides)
+        options.overrides = options.overrides[len(operands) :]
     if command == "report":
         operands = [text for text in options.overrides if "=" not in text or Path(text).is_dir()]
         options.overrides = [text for text in options.overrides if text not in operands]
@@ -97,6 +100,18 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
 
     text = shlex.join(["foveate", command, *arguments])
     return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dirs, operands))
+
+
+def _images_and_question(arguments: list[str]) -> list[str]:
+    """All that comes before the first key=value. What follows an image is never an override, so "x=?" can be asked."""
+    operands: list[str] = []
+    for argument in arguments:
+        if operands and re.match(r"[+~]*[\w.@/]+=", argument) and not os.path.isfile(operands[-1]):  # noqa: PTH113
+            break
+        operands.append(argument)
+    if not operands or os.path.isfile(operands[-1]):  # noqa: PTH113 (Path refuses a long question)
+        raise InputError('the question is missing: foveate ask [IMAGE ...] "QUESTION" [method=X ...]')
+    return operands
 
 
 def _run_hydra_flags(command: str, arguments: list[str]) -> None:
@@ -136,8 +151,6 @@ def _parser(command: str) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    for operand in OPERANDS.get(command, ()):
-        parser.add_argument(operand)
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, in Hydra's syntax")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     _add_config_dir(parser)

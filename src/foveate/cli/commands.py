@@ -102,11 +102,11 @@ def ask(invocation: Invocation) -> bool:
     refuse_ineffective(invocation.overrides, (*NOT_FOR_QUESTIONS, "workers", "hydra", "dry_run"), "on `foveate ask`")
     asked = invocation.run
     spec = asked.only_cell("`foveate ask` takes one setting of one method")
-    path, question = Path(invocation.operands[0]), invocation.operands[1]
-    image = load_image(ImageFile(path))
+    *paths, question = invocation.operands
+    images = tuple(load_image(ImageFile(Path(path))) for path in paths)
     specs = {"baseline": spec.with_method(BASELINE, steer=None), spec.label.method: spec}
     loaded, cells = execute.load_checked(replace(asked, cells=list(specs.values())))
-    answers = answer_all(loaded.model, [Query(image, question, cell) for cell in cells], asked.settings)
+    answers = answer_all(loaded.model, [Query(images, question, cell) for cell in cells], asked.settings)
     replies = dict(zip(specs, answers, strict=True))
 
     table = Table(*(Column(Text(name)) for name in replies), box=None, pad_edge=False, padding=(0, 2))
@@ -115,8 +115,11 @@ def ask(invocation: Invocation) -> bool:
     for name, reply in replies.items():
         if reply.inactive:
             print(f"{name} could not act: {reply.inactive}")
+    if not images:
+        return True
     caption = "\n".join([question, *(f"{name}: {reply.text}" for name, reply in replies.items())])
-    picture = asked.settings.output / f"{path.stem}-{spec.label.method}-{digest([caption, spec.config])[:6]}.png"
+    stem = f"{Path(paths[0]).stem}-{spec.label.method}-{digest([caption, spec.config, *paths[1:]])[:6]}"
+    picture = asked.settings.output / f"{stem}.png"
     with outputs.writing(picture) as scratch:
         replies[spec.label.method].picture(caption).save(scratch)
     print(f"picture: {picture}")

@@ -136,7 +136,12 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
     label = cell.label.texts
 
     def asked(sample: Sample) -> dict[str, Any]:
-        line = {**label, "id": sample.id, "split": sample.split, "image": sample.image.name}
+        first, *more = [image.name for image in sample.images] or [None]
+        line = {**label, "id": sample.id, "split": sample.split, "image": first}
+        if more:
+            line["more_images"] = more
+        if sample.prompt:
+            line["prompt"] = sample.prompt
         return line | {"question": sample.question, "options": sample.options, "answers": sample.answers}
 
     for sample, record, judgement, _ in cell.rows:

@@ -18,7 +18,7 @@ class Scored(NamedTuple):
     @property
     def image(self) -> object:
         """Equal for samples on the same picture."""
-        return self.image_digest or self.sample.image
+        return self.image_digest or self.sample.scene
 
 
 @dataclass

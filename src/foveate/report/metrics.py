@@ -26,6 +26,10 @@ class Metric(NamedTuple):
 
 METRICS = {
     "accuracy": Metric("Accuracy", 1, 1, rate=True),
+    "anls": Metric("ANLS", 1, 1, rate=True, meaning="mean similarity of the answer to its closest reference"),
+    "row_accuracy": Metric("Row accuracy", 1, 1, rate=True, meaning="percentage of rows that are right, ungrouped"),
+    "figure_accuracy": Metric("fAcc", 1, 1, rate=True, meaning="percentage of figures with all questions right"),
+    "question_accuracy": Metric("qAcc", 1, 1, rate=True, meaning="percentage of questions right on all their figures"),
     "precision": Metric("Precision", 1, 1, rate=True),
     "recall": Metric("Recall", 1, 1, rate=True),
     "f1": Metric("F1", 1, 1, rate=True),
@@ -53,6 +57,7 @@ MAIN_METRICS = (
     ("cover", ("chair_i", "cover", "hal", "cog", "f1")),
     ("chair_s", ("chair_s", "chair_i", "f1", "distinct_1")),
     ("score", ("score",)),
+    ("figure_accuracy", ("accuracy",)),
     ("accuracy", ("accuracy", "f1")),
     ("distinct_1", ("distinct_1", "distinct_2", "length")),
 )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
+from foveate.benchmarks.linking import linked
 from foveate.benchmarks.scoring.questions import UNSCORED
 from foveate.cells import Config
 from foveate.config.building import build
@@ -53,12 +54,14 @@ class Part(Benchmark):
             needed, samples = "targets", [sample for sample in chosen if sample.target]
         else:
             needed, samples = "answers", [sample for sample in chosen if sample.answers]
-        names = {sample.image: f"held out/{sample.id}" for sample in reversed(samples)}  # drawn apart from `subset`
+        firsts = linked([(sample.bundle or sample.scene, *sample.images) for sample in samples])
+        names = {first: f"held out/{samples[first].id}" for first in firsts}  # drawn apart from `subset`
         if len(names) < 2:
             raise InputError(f"tuning needs at least 2 images with {needed}, not {len(names)}")
         count = min(max(1, round(self._share * len(names))), len(names) - 1)
         held_out = draw(names.values(), count, self._seed)
-        return [sample for sample in samples if (names[sample.image] in held_out) == self._held_out]
+        pairs = zip(samples, firsts, strict=True)
+        return [sample for sample, first in pairs if (names[first] in held_out) == self._held_out]
 
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
         if self._targets and not self._held_out:

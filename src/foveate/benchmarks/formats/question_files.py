@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from foveate.benchmarks.base import some
 from foveate.benchmarks.formats.entries import JSON, Entry
+from foveate.benchmarks.scoring import yes_no
 from foveate.benchmarks.scoring.choices import read_choice
 from foveate.benchmarks.scoring.replies import BRIEF_ANSWER
 from foveate.benchmarks.scoring.vqa import tidy
@@ -15,6 +16,7 @@ from foveate.benchmarks.scoring.vqa import tidy
 IDS = ("id", "question_id", "index")
 QUESTIONS = ("question", "text", "query", "prompt")
 LABELS = ("label", "gt_answer")  # the reference, in a file that has none of ANSWERS
+BINARY_LABELS = {"1": "yes", "0": "no"}
 
 ANSWERS = re.compile(r"answer(_?\d+)?|answers|objects")
 OPTIONS = re.compile(r"(option|choice)_?([a-j]|\d+)|[a-j]|options|choices")
@@ -39,12 +41,12 @@ def question_parts(entry: Entry) -> Parts:
     question, answers = first_of(entry, QUESTIONS), references(entry)
     if not answers and not any(map(ANSWERS.fullmatch, entry)):
         label = next((key for key in LABELS if key in entry), None)
-        answers = tuple(filter(None, _values(entry, label))) if label else ()
+        answers = tuple(filter(None, values_in(entry, label))) if label else ()
     if not question and "conversations" in entry:
         question, answer = _first_exchange(entry)
         answers = answers or tuple(filter(None, [answer]))
     question = PROTOCOL_INSTRUCTION.sub("", without_image_mark(question))
-    return Parts(question, answers, _without_letters(_options(entry)))
+    return Parts(question, answers, without_letters(_options(entry)))
 
 
 def verbatim_parts(entry: Entry) -> Parts:
@@ -83,6 +85,24 @@ def inline_options(question: str) -> tuple[str, tuple[str, ...]]:
     return f"{stem.strip()}\n{rest.strip()}".strip(), (*options, last.strip())
 
 
+def checked_answers(
+    answers: tuple[str, ...], task: str, options: tuple[str, ...], match: str, entry: Entry
+) -> tuple[str, ...]:
+    """A row's references in the form that its task needs."""
+    if task == "choice":
+        if not 2 <= len(options) <= len(LETTERS):
+            raise entry.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")
+        return tuple(letter_of(answer, options, entry) for answer in answers)
+    if task == "yes_no":
+        labels = {yes_no.WORDS.get(tidy(answer)) or BINARY_LABELS.get(tidy(answer), "") for answer in answers}
+        if labels not in ({"yes"}, {"no"}, set()):
+            raise entry.error(f"the answer must be either yes or no, not {some(answers)}")
+        return tuple(labels)
+    if match == "vqa" and 0 < len(answers) < 4:
+        raise entry.error(f"dataset.match=vqa needs at least 4 answers a question, not {len(answers)}")
+    return answers
+
+
 def letter_of(answer: str, options: tuple[str, ...], entry: Entry) -> str:
     """An answer given as an option's letter, as its text, or as a sentence such as "The answer is B"."""
     letters = dict(zip(LETTERS, options, strict=False))
@@ -116,7 +136,7 @@ def _options(entry: Entry) -> tuple[str, ...]:
     return options
 
 
-def _without_letters(options: tuple[str, ...]) -> tuple[str, ...]:
+def without_letters(options: tuple[str, ...]) -> tuple[str, ...]:
     """The protocol letters the options itself."""
     lettered = zip(LETTERS, options, strict=False)
     marks = [re.match(LETTER_MARK.format(letter), option, re.IGNORECASE) for letter, option in lettered]
@@ -127,10 +147,10 @@ def _without_letters(options: tuple[str, ...]) -> tuple[str, ...]:
 def _cells(entry: Entry, columns: re.Pattern[str]) -> list[str]:
     # By length first, so that option_10 follows option_9.
     keys = sorted(filter(columns.fullmatch, entry), key=lambda key: (len(key), key))
-    return [value for key in keys for value in _values(entry, key)]
+    return [value for key in keys for value in values_in(entry, key)]
 
 
-def _values(entry: Entry, key: str) -> list[str]:
+def values_in(entry: Entry, key: str) -> list[str]:
     """What a field holds. A list of quoted texts is split, and in a field with a plural name so is `red|blue`."""
     values = entry.texts(key)
     if isinstance(entry[key], str):

@@ -19,7 +19,7 @@ KEPT_SHARE = 0.9  # a target is kept if this much of each of its boxes survives
 
 def with_target_counts(judgement: Judgement, sample: Sample, record: Record) -> Judgement:
     """Add the counts behind `target_metrics`, if the sample has a target and the method made a crop."""
-    if not sample.target or record.box is None:
+    if not sample.target or record.box is None or sample.image is None:
         return judgement
     width, height = image_size(sample.image)
     regions = (record.extra or {}).get("shown_regions") or [record.box]  # a method may show only parts of its box

@@ -52,8 +52,8 @@ class ImageFolder:
                 raise InputError(f"{error}: {fix}") from error
         elif not self.path.is_dir():
             raise InputError(f"there is no image folder {self.path}: {self.advice}")
-        elif samples and not any(Path(sample.image.name).is_file() for sample in samples):
-            raise InputError(f"{self.path} has none of the images, such as {samples[0].image.name}: {self.advice}")
+        elif (paths := _paths(samples)) and not any(path.is_file() for path in paths):
+            raise InputError(f"{self.path} has none of the images, such as {paths[0]}: {self.advice}")
 
     def verify(self, samples: Sequence[Sample]) -> None:
         absent = _absent(samples)
@@ -76,9 +76,13 @@ class ImageFolder:
             list(tqdm(pool.map(get, paths), desc="images", total=len(paths), delay=2, leave=False))
 
 
+def _paths(samples: Sequence[Sample]) -> list[Path]:
+    names = dict.fromkeys(image.name for sample in samples for image in sample.images)
+    return list(map(Path, names))
+
+
 def _absent(samples: Sequence[Sample]) -> list[Path]:
-    names = dict.fromkeys(sample.image.name for sample in samples)
-    return [path for path in map(Path, names) if not path.is_file()]
+    return [path for path in _paths(samples) if not path.is_file()]
 
 
 def coco_id(row_id: str, where: object) -> int:

@@ -1,9 +1,9 @@
-"""Parquet tables with images in them, unpacked once into plain files: later runs need no network or pyarrow."""
+"""Tables with images in them, streamed once through `datasets` into plain files: later runs need only those."""
 
 import base64
+import glob
 import hashlib
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,48 +12,66 @@ import orjson
 from filelock import FileLock
 
 from foveate.benchmarks.base import some
-from foveate.benchmarks.formats.entries import Entry, read_entries
-from foveate.errors import InputError, require
+from foveate.benchmarks.formats.entries import Entry, field_name
+from foveate.errors import InputError, describe, require
 from foveate.files import cache_dir, replacing
 
-ROWS_AT_A_TIME = 8  # a row may hold an image of many megabytes
+ROWS_WITH_IMAGES = 8  # at a time, since a row may hold many megabytes
+ROWS_OF_TEXT = 1000
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Unpacked:
     folder: Path
+    images: tuple[str, ...]  # the columns that hold images
 
     @property
     def index(self) -> Path:
-        """Written last. It has the table's columns, with `image` naming a file in `folder`."""
+        """Written last. It has the table's rows, with the name of a file in `folder` in place of each image."""
         return self.folder / "rows.jsonl"
 
-    def entries(self, unpack: Callable[[], list[dict[str, Any]]]) -> list[Entry]:
-        """The rows, from `unpack` if no process has unpacked them yet."""
+    def entries(self, unpack: Callable[[], None], source: object) -> Iterator[Entry]:
+        """The rows, one at a time, after `unpack` if no process has unpacked them yet."""
         if not self.index.is_file():
+            require("datasets", "hub")
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with FileLock(self.folder / ".lock"):
                     if not self.index.is_file():
-                        lines = [orjson.dumps(row, default=str) for row in unpack()]
-                        with replacing(self.index) as index:
-                            index.write_bytes(b"\n".join(lines))
+                        unpack()
             except OSError as error:
                 raise InputError(f"cannot unpack into {self.folder}: {error}") from error
-        return read_entries(self.index)
+        with self.index.open("rb") as lines:
+            for number, line in enumerate(lines):
+                yield Entry(orjson.loads(line), f"{source}, row {number}")
 
-    def save_images(self, files: Sequence[Path]) -> list[dict[str, Any]]:
-        """The files' rows, each with the name of its saved image in place of the image."""
-        rows = []
-        for file in files:
-            try:
-                rows += [row | {"image": self._save(_image_bytes(row["image"]))} for row in _rows(file)]
-            except (KeyError, TypeError, ValueError) as error:
-                raise InputError(f"cannot read {file} as a parquet table with an `image` column: {error}") from error
-        return rows
+    def save(self, rows: Iterable[Row], source: object, count: int | None = None) -> None:
+        saved = 0
+        with replacing(self.index) as scratch, scratch.open("wb") as index:
+            for row in rows:
+                for column in self._image_columns(row, source):
+                    row[column] = self._save_images(row[column], f"{source}, row {saved}: `{column}`")
+                index.write(orjson.dumps(row, default=_as_text, option=orjson.OPT_APPEND_NEWLINE))
+                saved += 1
+            if count not in (None, saved):
+                raise InputError(f"{source} has {saved:,} questions, not {count:,}")
 
-    def _save(self, image: bytes) -> str:
-        """Named by content, since a table repeats an image for each of its questions."""
+    def _image_columns(self, row: Row, source: object) -> Iterator[str]:
+        for name in self.images:
+            column = name if name in row else next((key for key in row if field_name(key) == field_name(name)), None)
+            if column is None:
+                raise InputError(f"{source} has no column `{name}`; its columns are {some(row, 30)}")
+            yield column
+
+    def _save_images(self, cell: Any, where: str) -> str | list | None:
+        """A file is named by its content, since a table repeats an image for each of its questions."""
+        if isinstance(cell, list):
+            return [self._save_images(each, where) for each in cell]
+        image = _image_bytes(cell, where)
+        if not image:
+            return None
         path = self.folder / "images" / hashlib.sha256(image).hexdigest()[:24]
         if not path.exists():
             with replacing(path) as scratch:
@@ -63,23 +81,36 @@ class Unpacked:
 
 @dataclass(frozen=True)
 class LocalTable:
-    file: Path
+    """A Parquet file, or else a folder that holds a copy of a hub repository."""
+
+    path: Path
+    images: tuple[str, ...] = ("image",)
+    config: str | None = None  # of a folder
+    split: str = "train"
 
     @property
     def unpacked(self) -> Unpacked:
         try:
-            status = self.file.stat()
+            files = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
+            versions = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         except OSError as error:
-            raise InputError(f"cannot read {self.file}: {error.strerror}") from error
-        version = f"{self.file.resolve()} {status.st_size} {status.st_mtime_ns}"
-        digest = hashlib.sha256(version.encode()).hexdigest()[:16]
-        return Unpacked(cache_dir() / "datasets" / f"{self.file.stem}-{digest}")
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
+        digest = _digest(versions, self.images, self.config, self.split)
+        return Unpacked(cache_dir() / "datasets" / f"{self.path.stem}-{digest}", self.images)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> Iterator[Entry]:
         unpacked = self.unpacked
-        if not unpacked.index.is_file():
-            require("pyarrow", "hub")
-        return unpacked.entries(lambda: unpacked.save_images([self.file]))
+        return unpacked.entries(lambda: self._unpack(unpacked), self.path)
+
+    def _unpack(self, unpacked: Unpacked) -> None:
+        if self.path.is_dir():
+            rows = _stream(str(self.path), self.images, self.config, self.split)
+        else:
+            rows = _stream("parquet", self.images, None, "train", glob.escape(str(self.path)))
+        try:
+            unpacked.save(rows, self.path)
+        except _Unreadable as error:
+            raise InputError(f"cannot read {self.path} as a parquet table: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -88,57 +119,101 @@ class HubSplit:
 
     name: str  # of the `dataset` config
     repositories: Sequence[str]  # tried in order
-    pattern: str  # of the split's parquet files
-    count: int
-    subfolder: str = ""  # for a repository of which several splits are used
+    pattern: str | None = None  # of the split's files, in place of `config` and `split`
+    count: int | None = None
+    subfolder: str = ""  # for a repository of which several patterns are used
+    images: tuple[str, ...] = ("image",)
+    config: str | None = None
+    split: str = "train"
+    revision: str | None = None
 
     @property
     def unpacked(self) -> Unpacked:
-        return Unpacked(cache_dir() / "datasets" / self.repositories[0].replace("/", "--") / self.subfolder)
+        folder = cache_dir() / "datasets" / self.repositories[0].replace("/", "--") / self.subfolder
+        if self.revision or not self.pattern:
+            folder /= _digest(self.images, self.config, self.split, self.revision)
+        return Unpacked(folder, self.images)
 
-    def entries(self) -> list[Entry]:
-        return self.unpacked.entries(self._unpack)
+    def entries(self) -> Iterator[Entry]:
+        return self.unpacked.entries(self._unpack, self.repositories[0])
 
-    def _unpack(self) -> list[dict[str, Any]]:
-        require("pyarrow", "hub")
-        scratch = self.unpacked.folder / ".partial"
-        rows = self.unpacked.save_images(self._download(scratch))
-        shutil.rmtree(scratch)
-        if len(rows) != self.count:
-            raise InputError(f"the hub's copy of {self.name} has {len(rows):,} questions, not {self.count:,}")
-        return rows
-
-    def _download(self, scratch: Path) -> list[Path]:
-        from huggingface_hub import snapshot_download
-
+    def _unpack(self) -> None:
         failures = []
         for repository in self.repositories:
+            source = f"hf://datasets/{repository}"
+            rows = _stream(source, self.images, self.config, self.split, self.pattern, self.revision)
             try:
-                folder = snapshot_download(
-                    repository, repo_type="dataset", allow_patterns=self.pattern, cache_dir=scratch
-                )
-            except Exception as error:  # the hub's errors and its HTTP client's share no base class
-                failures.append(f"{repository}: {type(error).__name__}")
-                continue
-            files = sorted(Path(folder).glob(self.pattern))
-            if files:
-                return files
-            failures.append(f"{repository}: no {self.pattern}")
+                return self.unpacked.save(rows, f"the hub's copy of {self.name}", self.count)
+            except _Unreadable as error:
+                failures.append(f"{repository}: {error}")
         raise InputError(
-            f"cannot download {self.name} from the hub ({some(failures)}): run `foveate prepare dataset={self.name}` "
-            "where there is a network, or give a local copy with dataset.path="
+            f"cannot download {self.name} from the hub ({'; '.join(failures)}): run `foveate prepare "
+            f"dataset={self.name}` where there is a network, or give a local copy with dataset.path="
         )
 
 
-def _rows(file: Path) -> Iterator[dict[str, Any]]:
-    from pyarrow.parquet import ParquetFile
-
-    # Without a buffer size, pyarrow would read a whole column of images at once.
-    with ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
-        for batch in table.iter_batches(ROWS_AT_A_TIME, use_threads=False):
-            yield from batch.to_pylist()
+class _Unreadable(Exception):
+    """Any failure within `datasets`, whose errors share no base class with the hub's or with Arrow's."""
 
 
-def _image_bytes(cell: dict[str, bytes] | str) -> bytes:
-    """The hub's image columns hold bytes and a path. HR-Bench's holds base64 text."""
-    return base64.b64decode(cell) if isinstance(cell, str) else cell["bytes"]
+def _stream(
+    source: str,
+    images: Sequence[str],
+    config: str | None,
+    split: str,
+    files: str | None = None,
+    revision: str | None = None,
+) -> Iterator[Row]:
+    """A split's rows, with their images still encoded. Only a few are in memory at a time."""
+    from unittest.mock import patch
+
+    import datasets
+    from pyarrow.dataset import ParquetFragmentScanOptions
+
+    batch_size = ROWS_WITH_IMAGES if images else ROWS_OF_TEXT
+    # Left alone, `datasets` imports torch, and reports each load to two services besides the hub.
+    quiet = {"TORCH_AVAILABLE": False, "HF_UPDATE_DOWNLOAD_COUNTS": False, "USE_PARQUET_EXPORT": False}
+    try:
+        with patch.multiple(datasets.config, **quiet):
+            scratch = str(cache_dir() / "datasets" / ".builders")
+            builder = datasets.load_dataset_builder(
+                source, config, data_files=files, revision=revision, cache_dir=scratch
+            )
+            if builder.name == "parquet":  # which would otherwise read a whole group of rows at once
+                builder.config.batch_size = batch_size
+                builder.config.fragment_scan_options = ParquetFragmentScanOptions(
+                    use_buffered_stream=True, buffer_size=1 << 20, pre_buffer=False
+                )
+            for batch in builder.as_streaming_dataset(split).with_format("arrow").iter(batch_size):
+                yield from batch.to_pylist()
+    except Exception as error:
+        raise _Unreadable(describe(error)[:300]) from error
+
+
+def _image_bytes(cell: Any, where: str) -> bytes | None:
+    """`datasets` holds an image as its bytes or else its path. Some tables hold base64 text."""
+    if cell is None or isinstance(cell, bytes):
+        return cell
+    if isinstance(cell, dict) and cell.get("bytes") is None and cell.get("path"):
+        from datasets.utils.file_utils import xopen
+
+        try:
+            with xopen(cell["path"], "rb") as file:
+                return file.read()
+        except OSError as error:
+            raise InputError(f"{where} names {cell['path']}, which cannot be read: {error}") from error
+    if isinstance(cell, dict) and "bytes" in cell:
+        return cell["bytes"]
+    try:
+        return base64.b64decode("".join(cell.split()), validate=True)
+    except (AttributeError, ValueError) as error:
+        raise InputError(f"{where} holds {str(cell)[:60]!r}, which is neither an image nor base64 text") from error
+
+
+def _as_text(value: object) -> str | None:
+    """For what JSON lacks. Bytes outside the image columns, such as masks, are left out."""
+    return None if isinstance(value, bytes) else str(value)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,16 +1,22 @@
-"""A user's own images: the photos in a folder, and images that a table holds as base64 text."""
+"""A user's own images: the photos in a folder, images that a table holds as base64 text, and a row's several."""
 
 import base64
 import binascii
 import logging
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from foveate import outputs
-from foveate.benchmarks.base import some
+from foveate.benchmarks.base import Sample, some
+from foveate.benchmarks.formats.entries import Entry
+from foveate.benchmarks.formats.question_files import values_in
+from foveate.benchmarks.sources.folders import ImageFolder
 from foveate.errors import InputError
+from foveate.images import ImageSource
+from foveate.models.marks import MARK, numbers_named
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".webp", ".avif", ".heic", ".heif"),
@@ -18,6 +24,9 @@ IMAGE_SUFFIXES = (
 )
 # How JPEG, PNG, GIF, WebP, TIFF and BMP files begin in base64.
 BASE64_IMAGE = re.compile(r"(?:data:image/[\w+.-]+;base64,)?((?:/9j/|iVBOR|R0lGOD|UklGR|SUkq|TU0A|Qk)[\w+/=\s]{40,})")
+IMAGE_COLUMNS = ("image", "images", "image_path")  # the first that a row has counts
+IMAGE_HEADERS = (*IMAGE_COLUMNS, "image_1", "image1")
+NUMBERED_IMAGE = re.compile(r"image_?([0-9]{1,2})")
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +46,40 @@ class EmbeddedImage:
 def embedded_image(cell: str, where: str) -> EmbeddedImage | None:
     found = BASE64_IMAGE.fullmatch(cell)
     return EmbeddedImage(found[1], where) if found else None
+
+
+def images_of_rows(entries: list[Entry], ids: list[str], folder: ImageFolder) -> list[list[ImageSource | None]]:
+    """Each row's images by their numbers, with None for an empty cell."""
+    if entries and not any(name in entry for entry in entries for name in IMAGE_HEADERS):
+        advice = "if no question has an image, add the column and leave it empty"
+        raise entries[0].error(f"no `image` among its fields ({some(entries[0])}); {advice}")
+    rows = list(map(_image_cells, entries))
+    sources: dict[str, ImageSource | None] = {"": None}
+    embedded_by_id = {}
+    for entry, key, cells in zip(entries, ids, rows, strict=True):
+        for cell in cells:
+            if "://" in cell:
+                raise entry.error(f"`image` must be a file, not the URL {cell[:80]}")
+            if cell not in sources:
+                sources[cell] = embedded_image(cell, entry.where) or folder.file(cell.replace("\\", "/"))
+        if len(cells) == 1 and isinstance(sources[cells[0]], EmbeddedImage):
+            embedded_by_id[key] = sources[cells[0]]
+    # VLMEvalKit writes a repeated image as the id of the entry that holds it.
+    return [[embedded_by_id.get(cell) or sources[cell] for cell in cells] for cells in rows]
+
+
+def _image_cells(entry: Entry) -> list[str]:
+    column = next((name for name in IMAGE_COLUMNS if name in entry), None)
+    cells = values_in(entry, column) if column else []
+    numbered = {int(found[1]): name for name in entry if (found := NUMBERED_IMAGE.fullmatch(name))}
+    for number, name in sorted(numbered.items()):
+        cell = entry.optional(name)
+        cells += [""] * (number - len(cells))
+        if cell and (number == 0 or cells[number - 1]):
+            raise entry.error(f"`{name}` clashes with another column: number a row's images once each, from 1")
+        if cell:
+            cells[number - 1] = cell
+    return cells
 
 
 def photos_in(folder: Path) -> list[str]:
@@ -72,3 +115,30 @@ def _is_early_output(folder: Path) -> bool:
 
 def _refuse(error: OSError) -> None:
     raise InputError(f"cannot read the folder {error.filename}: {error.strerror}") from error
+
+
+def with_images(sample: Sample, images: Sequence[ImageSource | None], entry: Entry, named_only: bool = False) -> Sample:
+    """The sample with a row's images, None being an empty cell. The marks in its text are numbered to match."""
+    if len(images) == 1 and images[0] is not None and not named_only:
+        return replace(sample, image=images[0])
+    named = numbers_named(" ".join([sample.question, *sample.options, sample.prompt]))
+    numbers: dict[int, int] = {}
+    shown = []
+    for number, image in enumerate(images, 1):
+        if image is None and number in named:
+            raise entry.error(f"the text names <image {number}>, but that image's cell is empty")
+        if image is not None and (number in named or not named_only):
+            shown.append(image)
+            numbers[number] = len(shown)
+
+    def renumbered(text: str) -> str:
+        return MARK.sub(lambda mark: f"<image {numbers.get(int(mark[1]), mark[1])}>", text)
+
+    return replace(
+        sample,
+        image=shown[0] if shown else None,
+        more_images=tuple(shown[1:]),
+        question=renumbered(sample.question),
+        options=tuple(map(renumbered, sample.options)),
+        prompt=renumbered(sample.prompt),
+    )

@@ -71,7 +71,7 @@ class QuestionSet(Questions):
         return list(self._samples)
 
     def image_name(self, sample: Sample) -> str:
-        return self._hub_image_names[sample.id] if self.on_hub else sample.image.name
+        return self._hub_image_names[sample.id] if self.on_hub else super().image_name(sample)
 
     def missing(self) -> list[str]:
         lacking = []
@@ -111,7 +111,7 @@ class QuestionSet(Questions):
         if self.local:
             return list(self.read(self.local))
         if self.on_hub:
-            return list(self.from_hub(self.hub_split.entries()))
+            return list(self.from_hub(list(self.hub_split.entries())))
         if not self.layout.downloads:
             raise InputError(f"{self.name} needs dataset.path= or dataset.hub=")
         entries = list(self.read(self.download(self.layout.downloads)))

@@ -5,6 +5,9 @@ images: null  # where relative image paths start; by default the file's folder
 root: ${data}
 task: null  # open, yes_no, choice or caption; by default told from the rows
 question: null  # for rows that have none
-match: any  # an open answer is right if it equals any reference; `vqa` wants several to agree
+match: any  # the rule for open answers: any, exact, vqa, anls, relaxed or contains
+group: null  # rows that share this column count once, and as right only if all are
+other_groups: null  # further metrics of that kind, as {name: column}
+mean_over: null  # the headline is the mean of the means of this column's categories
 vocabulary: null  # objects to look for in captions: one category a line, then its synonyms
 verbatim: false  # ask `question` exactly as written, with no hint added and no options or instruction taken out

@@ -14,4 +14,8 @@ suffix:
   yes_no: ${oc.select:dataset.instruction,${.open}}
   choice: "\nAnswer with the option's letter from the given choices directly."
   caption: ""
-max_new_tokens: {open: 32, yes_no: 32, choice: 32, caption: 512}
+max_new_tokens:
+  open: ${oc.select:dataset.max_new_tokens,32}
+  yes_no: ${oc.select:dataset.max_new_tokens,32}
+  choice: ${oc.select:dataset.max_new_tokens,32}
+  caption: 512

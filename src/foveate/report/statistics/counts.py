@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foveate.benchmarks.linking import linked
 from foveate.report.inputs import Scored, ScoredCell
 from foveate.report.metrics import metric
 
@@ -23,6 +25,7 @@ class Counts:
     values: NDArray  # [samples, names]; NaN where a sample lacks a count
     seeded: bool = True  # whether another seed could have given other answers
     fractions: tuple[str, ...] = ()  # rates that the benchmark gives from 0 to 1, and `metrics` in percent
+    pictures: Sequence[object] = ()  # if there are bundles: each sample's image, which may link two of them
 
     @classmethod
     def of(cls, cell: ScoredCell) -> "Counts":
@@ -40,7 +43,8 @@ class Counts:
         for column, name in enumerate(names):
             values[:, column] = [each.get(name, np.nan) for each in counts]
         images = [row.sample.bundle or row.image for row in scored]
-        return cls(metrics, [row.sample.id for row in scored], images, names, values)
+        pictures = [row.image for row in scored] if any(row.sample.bundle for row in scored) else []
+        return cls(metrics, [row.sample.id for row in scored], images, names, values, pictures=pictures)
 
     def _in_percent(self) -> "Counts":
         """A known rate that is above 1 neither on any image nor on all together is a fraction."""
@@ -65,6 +69,7 @@ class Counts:
             self,
             ids=[self.ids[number] for number in kept],
             images=[self.images[number] for number in kept],
+            pictures=[self.pictures[number] for number in kept] if self.pictures else (),
             names=[name for name, has in zip(self.names, present, strict=True) if has],
             values=values[:, present],
         )
@@ -93,13 +98,22 @@ class ImageSums:
 def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
     """The sums of several cells over one list of all their images, so that they can be resampled alike."""
     numbers: dict[object, int] = {}
-    numbered = [np.array([numbers.setdefault(image, len(numbers)) for image in cell.images]) for cell in cells]
+    numbered = [np.array([numbers.setdefault(image, len(numbers)) for image in own]) for own in _drawn_with(cells)]
     summed = []
     for cell, images in zip(cells, numbered, strict=True):
         values = np.nan_to_num(cell.values)
         columns = [np.bincount(images, values[:, column], len(numbers)) for column in range(len(cell.names))]
         summed.append(ImageSums(cell.metrics, cell.names, np.stack(columns, axis=1)))
     return summed
+
+
+def _drawn_with(cells: Sequence[Counts]) -> list[list]:
+    """For each sample of each cell. Bundles that share an image are not independent, so they are drawn as one."""
+    if not any(cell.pictures for cell in cells):
+        return [cell.images for cell in cells]
+    keys = [pair for cell in cells for pair in zip(cell.images, cell.pictures or cell.images, strict=True)]
+    firsts = iter(linked(keys))
+    return [list(islice(firsts, len(cell.images))) for cell in cells]
 
 
 def count_samples(cells: Iterable[Counts]) -> int:
