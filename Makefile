@@ -11,9 +11,9 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 # With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
-BENCHES := commands host scoring tiles
+BENCHES := commands host judge scoring tiles
 
-.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-rivals
+.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals spacy-model
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
@@ -43,12 +43,20 @@ reproduce-adaiat-ablations: $(VENV)/has-hub
 	-$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=adaiat_ablations
 
+# The judge goes in ARGS="judge.url=URL judge.model=NAME". Without one, OpenCHAIR and SHR are stored to be judged later.
+reproduce-adaiat-quality: $(VENV)/has-openchair $(if $(DRY),,spacy-model)
+	$(if $(MODELS),$(call calibrate))
+	$(RUN) $(TRIAL) experiment=adaiat_quality
+
+spacy-model: $(VENV)/has-openchair
+	$(BIN)/python scripts/install_spacy_model.py
+
 reproduce-rivals: $(VENV)/has-hub
 	-$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=rivals
 
 # The targets go on if this fails, so that only the cells that lack their statistics are missing from the table.
-calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(OVERRIDES) $(TRIAL) \
+calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(filter-out judge.% dataset.bert%,$(OVERRIDES)) $(TRIAL) \
 	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)
 
 bench: $(VENV)/has-hub
@@ -56,6 +64,7 @@ bench: $(VENV)/has-hub
 
 $(BENCHES:%=bench-%): bench-%: $(VENV)/has-hub
 	PYTHONPATH=reference $(BIN)/python scripts/bench_$*.py $(ARGS)
+bench-judge: $(VENV)/has-judge
 
 crash-test: $(VENV)/has-hub
 	PYTHONPATH=reference $(BIN)/python scripts/crash_test.py $(ARGS)

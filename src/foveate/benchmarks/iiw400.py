@@ -15,6 +15,7 @@ from foveate.benchmarks.scoring.replies import reply_alone
 from foveate.benchmarks.scoring.self_bleu import self_bleu
 from foveate.benchmarks.sources.fetched_images import SetWithFetchedImages, extract_images
 from foveate.benchmarks.sources.question_set import GITHUB, Download, Layout
+from foveate.errors import InputError
 from foveate.images import ImageFile
 
 DESCRIPTIONS = Download(
@@ -50,12 +51,15 @@ class Iiw400(SetWithFetchedImages):
         return lacking + (self._bertscore.missing() if self._bertscore else [])
 
     def prepare(self) -> None:
-        english.download_nltk_data()
         self.check()
         super().prepare()
 
     def check(self) -> None:
-        english.english()
+        try:
+            english.download_nltk_data()
+        except InputError as error:
+            fix = "run `foveate prepare dataset=iiw400` where there is a network, or set NLTK_DATA"
+            raise InputError(f"{error}: {fix}") from error
         if self._bertscore:
             self._bertscore.check()
 
