@@ -19,13 +19,14 @@ REPORT_FILES = (
     "table.csv",
     "table.md",
     "table.tex",
+    "efficiency.tex",
     "details.tex",
     "comparisons.csv",
     "paper.csv",
     "samples.jsonl",
     "report.html",
 )
-REPORT_FOLDERS = ("pictures", "plots")  # these move along when a later run sets a report aside
+REPORT_FOLDERS = ("pictures", "plots", "figures")  # these move along when a later run sets a report aside
 
 
 @contextmanager

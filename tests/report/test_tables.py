@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 from report_sweeps import HOSTILE, cell, fail_last, first, program, sweep, table1, three_benchmarks
 
-from foveate.report.paper import Paper
 from foveate.report.render import latex
 from foveate.report.render.markup import as_markdown
 from foveate.report.summaries import summarise
@@ -18,7 +17,7 @@ ONE_COLUMN = r"\documentclass{article}\textwidth=5.5in\usepackage{longtable}"  #
 
 def tables_of(*cells, **options):
     made = sweep(*cells, **options)
-    return make_tables(summarise(made), Paper.from_config(made.paper), made.note)
+    return make_tables(summarise(made), made)
 
 
 def lines(table):
@@ -58,7 +57,7 @@ def test_headings_name_what_was_really_run():
     tuned.config["model"]["path"] = "/runs/finetune"
     table = tables_of(tuned).main
     assert table.rows[0].block == "finetune (as llava-1.5-7b)"
-    assert "/runs/finetune" in table.caption[0]
+    assert table.caption[0].startswith("We ran finetune (as llava-1.5-7b) with")
 
 
 def test_cells_that_cannot_be_compared_get_their_own_block_or_columns():
@@ -142,21 +141,21 @@ def compiled(source, preamble, folder):
 
 def test_two_models_four_methods_and_three_benchmarks_fit_a_two_column_page(tmp_path):
     table = tables_of(*three_benchmarks()).main
-    source = latex.paper_file(table, "run")
-    assert source.count(r"\begin{tabular}") == source.count(r"\label{tab:run}") == 1
+    source = latex.paper_file(table)
+    assert source.count(r"\begin{tabular}") == source.count(r"\label{tab:run-") == 1
     (page,) = compiled(source, TWO_COLUMNS, tmp_path)
     rows = [line for line in page.splitlines() if re.match(r" *(Baseline|VCD|PAI|AdaIAT) +\d", line)]
     assert [re.findall(r"\d+\.\d+", row) for row in rows] == [[each.text for each in row.entries] for row in table.rows]
 
 
 def test_a_small_table_takes_one_column(tmp_path):
-    source = latex.paper_file(tables_of(*table1(["toy"], ["vstar"])).main, "run")
+    source = latex.paper_file(tables_of(*table1(["toy"], ["vstar"])).main)
     assert r"\begin{table}" in source and len(compiled(source, TWO_COLUMNS, tmp_path)) == 1
 
 
 def test_a_table_too_wide_and_too_long_for_a_page_loses_nothing(tmp_path):
     cells = [cell(f"m{m}", first(1, 4), dataset=f"a-benchmark-{d}") for m in range(30) for d in range(12)]
-    pages = compiled(latex.paper_file(tables_of(*cells).main, "run"), TWO_COLUMNS, tmp_path)
+    pages = compiled(latex.paper_file(tables_of(*cells).main), TWO_COLUMNS, tmp_path)
     assert "".join(pages).count("25.0") == 360
 
 
@@ -168,6 +167,6 @@ def test_the_details_of_a_whole_paper_table_compile(tmp_path):
 
 def test_text_stays_text_in_latex(tmp_path):
     tables = tables_of(*(cell(text, first(2, 4)) for text in [*HOSTILE, "a--b"]), note=HOSTILE[4], name="a_b%")
-    text = "".join(compiled(latex.paper_file(tables.main, "a_b%"), TWO_COLUMNS, tmp_path))
+    text = "".join(compiled(latex.paper_file(tables.main), TWO_COLUMNS, tmp_path))
     for part in ("<script>alert(1)</script>", "=1+1", "50% & $x", "[red]a|b[/red]", r"\input{x} #", "(U+4E2D)", "a--b"):
         assert part in text

@@ -40,6 +40,8 @@ def test_table_csv(tmp_path):
         ("even", "accuracy"): 50,
         ("all", "gpu_seconds"): 2,
         ("all", "solo_seconds"): 4,
+        ("all", "sample_seconds"): 0.5,
+        ("all", "batched_token_seconds"): 0.25,
         ("all", "latency_seconds"): 1.5,
         ("all", "unparsed"): 1,
         ("all", "failed"): 0,
@@ -154,7 +156,8 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     monkeypatch.setenv("LINES", "24")
     piped = io.BytesIO()
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped, encoding))
-    tables = make_tables(summarise(sweep(*three_benchmarks())), None, "")
+    made = sweep(*three_benchmarks())
+    tables = make_tables(summarise(made), made)
     print_tables(tables)
     lines = [line for line in piped.getvalue().decode(encoding).splitlines() if re.search(r"\d\*? *$", line)]
     assert figures("\n".join(lines)) == sorted(entry.text for row in tables.main.rows for entry in row.entries)
@@ -165,7 +168,8 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
 def test_the_terminal_adds_only_what_fits_its_screen(width, height, titles, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setenv("LINES", str(height))
-    print_tables(make_tables(summarise(sweep(*three_benchmarks())), None, ""))
+    made = sweep(*three_benchmarks())
+    print_tables(make_tables(summarise(made), made))
     lines = capsys.readouterr().out.splitlines()
     assert lines[1].startswith("Results on POPE (540 samples on 90 images)")
     assert lines.count("") == titles

@@ -33,6 +33,9 @@ statistics: ${store}/statistics # where `foveate calibrate` writes
 output: outputs/${name}
 pictures: 0 # save this many pictures of where each method looked
 reference: null # the method that the others are compared with; null is the baseline
+label: null # the method's name in tables, such as Ours, or names by method, such as {carve: Ours}
+columns: [] # of the main table, each METRIC, DATASET/METRIC or DATASET/SPLIT/METRIC; empty is those that papers quote
+rows: [] # the methods that come first in the main table
 paper: null # an experiment's published table
 note: "" # shown with the tables
 grid: {} # an experiment's overrides for all its cells

@@ -16,6 +16,9 @@ dry_run: false # only say how many requests a judge would get
 name: score
 output: outputs/${name}
 reference: null # the file that the others are compared with
+label: null # the method's name in tables, such as Ours, or names by method, such as {carve: Ours}
+columns: [] # of the main table, each METRIC, DATASET/METRIC or DATASET/SPLIT/METRIC; empty is those that papers quote
+rows: [] # the methods that come first in the main table
 paper: null
 note: ""
 statistics: store/statistics # the models' presets refer to it, though scoring reads nothing there

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from foveate.cells import Config, Label, flatten, telling_keys
 
-NOT_SETTINGS = ("changed", "predictions", "variant")
+NOT_SETTINGS = ("changed", "predictions", "variant", "label")
 
 
 def labelled(configs: Sequence[Config], overridden: Collection[str]) -> list[Config]:

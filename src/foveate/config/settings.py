@@ -43,7 +43,21 @@ def _as_path(value: object) -> Path:
     return Path(text).expanduser()
 
 
+def _as_list(value: object) -> object:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _as_label(value: object) -> object:
+    parts = value.values() if isinstance(value, dict) else [value]
+    if value is not None and not all(isinstance(_as_text(part), str) and str(part).strip() for part in parts):
+        raise ValueError("expected a name, or names by method as in label='{carve:Ours}'")
+    return value
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_as_list)]
 Folder = Annotated[Path, BeforeValidator(_as_path)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -106,6 +120,8 @@ class RunSettings(Settings):
     logger: Config
     reference: Text | None = None
     paper: Config | None = None
+    columns: Names = []
+    rows: Names = []
 
     @property
     def logs_to_wandb(self) -> bool:
@@ -170,6 +186,7 @@ class ScoringSpec(Settings):
     scorer: Scorer = Field(validation_alias=AliasPath("protocol", "scorer"))
     limit: PositiveInt | None
     note: Text | None = None
+    row_label: Annotated[Any, BeforeValidator(_as_label)] = Field(None, validation_alias="label")
     pictures: NonNegativeInt = 0
     predictions: Any = None  # the files of `foveate score`
     id_field: Text | None = None

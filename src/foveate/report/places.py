@@ -6,7 +6,7 @@ the same block and benchmark differ only in their method and seed, so they can b
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
@@ -73,14 +73,16 @@ class Contender(NamedTuple):
 
     method: str
     variant: Variant = Variant()
+    label: str = ""  # the user's name for it
+    labelled_alone: bool = False  # no other row has that name, so its settings need not be shown
 
     def __str__(self) -> str:
         return f"{self.method} {self.variant}".rstrip()
 
     @property
     def title(self) -> str:
-        name = "+".join(map(_method_title, self.method.split("+")))
-        return f"{name}, {self.variant}" if self.variant.settings else name
+        name = self.label or "+".join(map(_method_title, self.method.split("+")))
+        return f"{name}, {self.variant}" if self.variant.settings and not self.labelled_alone else name
 
 
 class Place(NamedTuple):
@@ -94,7 +96,8 @@ class Place(NamedTuple):
 def find_places(cells: Sequence[Described]) -> list[Place]:
     benchmarks = _told_apart(cells, [_benchmark_title(cell) for cell in cells], BENCHMARK_SETTINGS, lambda _: "")
     blocks = _told_apart(cells, [checkpoint_name(cell) for cell in cells], BLOCK_SETTINGS, benchmarks.__getitem__)
-    return list(map(Place, benchmarks, blocks, _with_distinct_titles([_contender(cell) for cell in cells])))
+    contenders = _with_distinct_titles([_contender(cell) for cell in cells])
+    return list(map(Place, benchmarks, blocks, _with_labels(cells, contenders)))
 
 
 def find_references(cells: Sequence[Described], places: Sequence[Place], reference: str | None) -> list[list[int]]:
@@ -121,20 +124,33 @@ def check_reference(cells: Sequence[Described], reference: str | None) -> None:
         find_references(cells, find_places(cells), reference)
 
 
+def rows_named(contenders: Sequence[Contender], names: Iterable[str], key: str) -> list[Contender]:
+    """The rows that the setting `key` names, in its order. Raises InputError for a name that no row has."""
+    distinct = list(dict.fromkeys(contenders))
+    rows = []
+    for name in names:
+        named = [each for each in distinct if _is_named(each, name)]
+        if not named:
+            raise InputError(f"{key}: {name} is not among the methods: {', '.join(map(str, distinct))}")
+        rows += named
+    return list(dict.fromkeys(rows))
+
+
 def is_scored_file(cell: Described) -> bool:
     """Another tool's predictions have no method of ours."""
     return "method" not in cell.config
 
 
 def checkpoint(cell: Described) -> str:
-    """The hub id or folder that was run. For another tool's predictions, only the name that the user gave."""
-    if is_scored_file(cell):
-        return cell.label.model
-    return str(cell.config["model"]["path"])
+    """What was run: a preset's hub id in full, and any other checkpoint without its owner or folders."""
+    model = cell.config.get("model") or {}
+    is_the_presets = not is_scored_file(cell) and model["path"] == model.get("hub_id")
+    return str(model["path"]) if is_the_presets else checkpoint_name(cell)
 
 
 def checkpoint_name(cell: Described) -> str:
-    path = checkpoint(cell)
+    """For another tool's predictions, only the name that the user gave."""
+    path = cell.label.model if is_scored_file(cell) else str(cell.config["model"]["path"])
     if is_scored_file(cell) or path == cell.config["model"].get("hub_id"):
         return path.rpartition("/")[2]
     return f"{PurePath(path).name or path} (as {cell.label.model})"
@@ -157,6 +173,42 @@ def _with_distinct_titles(contenders: list[Contender]) -> list[Contender]:
         each if titles[each.title] == 1 else each._replace(variant=each.variant.plus("name", each.method))
         for each in contenders
     ]
+
+
+def _with_labels(cells: Sequence[Described], contenders: list[Contender]) -> list[Contender]:
+    labels = _labels(cells, contenders)
+    rows = Counter(labels.values())
+    named = {each: each._replace(label=text, labelled_alone=rows[text] == 1) for each, text in labels.items()}
+    labelled = [named.get(contender, contender) for contender in contenders]
+    for title, times in Counter(contender.title for contender in set(labelled)).items():
+        if times > 1:
+            raise InputError(f"label: {times} rows would be called {title}")
+    return labelled
+
+
+def _labels(cells: Sequence[Described], contenders: list[Contender]) -> dict[Contender, str]:
+    """`label` is a name for the method of its cells, beside which a baseline keeps its own, or names by method."""
+    given: dict[str, dict[Contender, None]] = defaultdict(dict)
+    by_method: dict[str, str] = {}
+    for cell, contender in zip(cells, contenders, strict=True):
+        label = cell.config.get("label")
+        if isinstance(label, dict):
+            by_method |= {str(name): str(text) for name, text in label.items()}
+        elif label is not None:
+            given[str(label)][contender] = None
+    labels: dict[Contender, str] = {}
+    for text, its_rows in given.items():
+        rows = [each for each in its_rows if each.method not in DEFAULT_REFERENCES] or list(its_rows)
+        methods = list(dict.fromkeys(each.method for each in rows))
+        if len(methods) > 1:
+            example = f"label='{{{methods[-1]}:{text}}}'"
+            raise InputError(f"label={text} would name {' and '.join(methods)}: say which, as in {example}")
+        for row in rows:
+            if labels.setdefault(row, text) != text:
+                raise InputError(f"label: {row} cannot be called both {labels[row]} and {text}")
+    for name, text in by_method.items():
+        labels |= dict.fromkeys(rows_named(contenders, [name], "label"), text)
+    return labels
 
 
 def _method_title(method: str) -> str:
@@ -206,7 +258,9 @@ def _setting_text(key: str, value: Any) -> str:
 
 
 def _is_named(contender: Contender, reference: str) -> bool:
-    """`reference` is a method's name, which some of its settings may follow."""
+    """`reference` is a row's label, or a method's name, which some of its settings may follow."""
+    if contender.label and reference in (contender.label, contender.title):
+        return True
     method, *settings = re.split(r" (?=[\w.]+=)", reference)
     return method.lower() == contender.method.lower() and set(settings) <= set(map(str, contender.variant.settings))
 

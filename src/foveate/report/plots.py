@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from foveate.cells import Variant
 from foveate.report.metrics import Measure, metric
 from foveate.report.places import checkpoint_name
 from foveate.report.statistics import Difference, Estimate
@@ -149,7 +150,11 @@ def _scatter(
     for summary, text in _names(summaries).items():
         x = x_of(summary)
         if x is not None:
-            key = text if len(summaries) <= MOST_NAMED_POINTS else summary.place.contender._replace(settings=()).title
+            key = (
+                text
+                if len(summaries) <= MOST_NAMED_POINTS
+                else summary.place.contender._replace(variant=Variant()).title
+            )
             series[key].append(Point(x, summary.estimates[name]))
     if sum(map(len, series.values())) > 1:
         title = f"{metric(name).title} against {x_name}: {_where(summaries)}"

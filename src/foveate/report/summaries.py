@@ -7,12 +7,17 @@ from statistics import stdev
 from typing import NamedTuple
 
 from foveate.cells import Config, Label
+from foveate.errors import InputError
+from foveate.report.costs import costs_of
 from foveate.report.inputs import ScoredCell, Sweep
+from foveate.report.layout import ChosenColumn, ordered_rows
 from foveate.report.metrics import MAIN_SPLITS, Measure, main_measures
-from foveate.report.places import Place, find_places, find_references
+from foveate.report.places import Contender, Place, find_places, find_references
 from foveate.report.progress import Progress
 from foveate.report.statistics import Counts, Difference, Estimate, estimate
 from foveate.report.statistics.differences import compare, correct
+
+LATENCY = Measure("latency_seconds")
 
 
 @dataclass(eq=False)
@@ -31,6 +36,8 @@ class Summary:
     estimates: dict[str, Estimate]  # headline first
     splits: dict[str, dict[str, Estimate]]
     costs: dict[str, Estimate]
+    timed_on: str | None = None  # the hardware of its latency
+    chosen: Sequence[Measure] = ()  # by the user, for the main table
     differences: dict["Summary", dict[Measure, Difference]] = field(default_factory=dict)  # its reference first
     averaged: list["Summary"] = field(default_factory=list)  # for a mean, its cells
 
@@ -70,6 +77,11 @@ class Summary:
             return self.splits.get(measure.split, {}).get(measure.metric)
         return self.estimates.get(measure.metric) or self.costs.get(measure.metric)
 
+    def spread(self, measure: Measure) -> float | None:
+        """For a mean over seeds, the standard deviation between them."""
+        values = [figure.value for cell in self.averaged if (figure := cell.figure(measure))]
+        return stdev(values) if len(values) > 1 else None
+
 
 class OpenCell(NamedTuple):
     """A cell and those that it is compared with, while their samples are in memory."""
@@ -85,6 +97,7 @@ class Findings:
     cells: list[Summary]  # in the sweep's order
     placed: list[Summary]  # one for each place in the main table: a cell, or a mean over seeds
     columns: dict[str, list[Measure]]  # of the main table, by benchmark
+    rows: list[Contender]  # of the main table, in order
 
     @property
     def means(self) -> list[Summary]:
@@ -93,19 +106,20 @@ class Findings:
     def main_differences(self) -> Iterator[tuple[Summary, Measure, Difference]]:
         """The comparisons that the main table makes."""
         for summary in self.placed:
-            for measure in self.columns[summary.place.benchmark]:
+            for measure in self.columns.get(summary.place.benchmark, ()):
                 if measure in summary.gains:
                     yield summary, measure, summary.gains[measure]
 
 
 def summarise(sweep: Sweep) -> Findings:
-    return conclude({cell.number: cell.summary for cell in read_cells(sweep)})
+    return conclude({cell.number: cell.summary for cell in read_cells(sweep)}, sweep)
 
 
 def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
     """Score the cells one by one. Only a reference stays in memory, until the last cell that needs it."""
     places = find_places(sweep.cells)
     references = find_references(sweep.cells, places, sweep.reference)
+    columns = list(map(ChosenColumn.parse, ()))
     groups = defaultdict(list)
     for number, place in enumerate(places):
         groups[place.benchmark, place.block].append(number)
@@ -114,7 +128,8 @@ def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
         kept: dict[int, tuple[Summary, ScoredCell]] = {}
         for number in sorted(numbers, key=lambda number: len(references[number])):  # each after its references
             cell = sweep.cells[number].score()
-            summary = _summarise_cell(cell, places[number])
+            chosen = [column.measure for column in columns if column.applies_to(cell, places[number])]
+            summary = _summarise_cell(cell, places[number], chosen)
             others = dict(kept[reference] for reference in references[number])
             summary.differences = {other: _differences([(summary, other)]) for other in others}
             if number in needed:
@@ -122,21 +137,46 @@ def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
             yield OpenCell(number, summary, cell, others)
 
 
-def conclude(numbered: dict[int, Summary]) -> Findings:
+def conclude(numbered: dict[int, Summary], sweep: Sweep) -> Findings:
     """Take the means over seeds, choose the main table's columns, and correct all p-values."""
     cells = [numbered[number] for number in sorted(numbered)]
     placed = _over_seeds(cells)
-    columns = {}
-    for benchmark, group in by_benchmark(placed).items():
-        metrics = dict.fromkeys(name for summary in group for name in summary.estimates)
-        columns[benchmark] = main_measures(metrics, {split for summary in group for split in summary.splits})
-    findings = Findings(cells, placed, columns)
+    columns = _usual_columns(placed)
+    findings = Findings(cells, placed, columns, ordered_rows([each.place.contender for each in placed], ()))
 
     # A comparison outside the main table is one of very many, and is corrected for them all.
     compared = [*cells, *findings.means]
     correct([each for summary in compared for found in summary.differences.values() for each in found.values()])
     correct([difference for _, _, difference in findings.main_differences()])
     return findings
+
+
+def _usual_columns(placed: list[Summary]) -> dict[str, list[Measure]]:
+    columns = {}
+    for benchmark, group in by_benchmark(placed).items():
+        metrics = dict.fromkeys(name for summary in group for name in summary.estimates)
+        columns[benchmark] = main_measures(metrics, {split for summary in group for split in summary.splits})
+        if any(summary.figure(LATENCY) for summary in group):
+            columns[benchmark].append(LATENCY)
+    return columns
+
+
+def _chosen_columns(placed: list[Summary], texts: Sequence[str]) -> dict[str, list[Measure]]:
+    """A benchmark on which nothing was scored keeps its columns, so that the table shows the failure."""
+    columns: dict[str, dict[Measure, None]] = defaultdict(dict)
+    for column in map(ChosenColumn.parse, texts):
+        meant = [summary for summary in placed if column.applies_to(summary, summary.place)]
+        having = [each for each in meant if each.figure(column.measure) or not each.progress.answered]
+        if not having:
+            metrics = ", ".join(dict.fromkeys(each.metric for summary in meant for each in summary.measures()))
+            splits = ", ".join(dict.fromkeys(split for summary in meant for split in summary.splits)) or "none"
+            raise InputError(
+                f"columns: there is no {column.text}; the metrics are {metrics}, and the splits {splits}. "
+                "`foveate report FOLDER columns=[...]` makes the tables from the stored answers"
+            )
+        for summary in having:
+            columns[summary.place.benchmark][column.measure] = None
+    return {benchmark: list(measures) for benchmark, measures in columns.items()}
 
 
 def by_benchmark(summaries: Iterable[Summary]) -> dict[str, list[Summary]]:
@@ -157,13 +197,14 @@ def telling_fields(summaries: Sequence[Summary]) -> list[str]:
     return [name for name in Label._fields if name in varying or name == "method"]
 
 
-def _summarise_cell(cell: ScoredCell, place: Place) -> Summary:
+def _summarise_cell(cell: ScoredCell, place: Place, chosen: Sequence[Measure]) -> Summary:
     whole = Counts.of(cell)
     ids = defaultdict(set)
     for row in cell.rows:
         for split in cell.benchmark.splits_of(row.sample):
             ids[split].add(row.sample.id)
     parts = {split: whole.only(ids[split]) for split in sorted(ids)}
+    compared_splits = {*MAIN_SPLITS, *(measure.split for measure in chosen)}
     progress = Progress.of(cell)
     progress.remarks += [f"{name} is given as a fraction, and is reported in percent" for name in whole.fractions]
     return Summary(
@@ -175,36 +216,25 @@ def _summarise_cell(cell: ScoredCell, place: Place) -> Summary:
         versions=cell.versions,
         hardware=cell.hardware,
         device=cell.device,
-        counts={"": whole} | {split: part for split, part in parts.items() if split in MAIN_SPLITS},
+        counts={"": whole} | {split: part for split, part in parts.items() if split in compared_splits},
         estimates=estimate([whole]),
         splits={split: estimate([part]) for split, part in parts.items() if part.ids},
-        costs=_costs(cell),
+        costs=costs_of(cell),
+        chosen=chosen,
     )
 
 
-def _costs(cell: ScoredCell) -> dict[str, Estimate]:
-    costs = {}
-    shared = [row.record.seconds for row in cell.rows if row.record.seconds is not None]
-    if shared:
-        costs["gpu_seconds"] = Estimate(sum(shared), n=len(shared))
-    solo = [row.record.solo_seconds for row in cell.rows if row.record.solo_seconds is not None]
-    if solo and len(solo) == len(cell.rows):  # a part of the total would pass for a cheap method
-        costs["solo_seconds"] = Estimate(sum(solo), n=len(solo))
-    if cell.latency_seconds is not None:
-        costs["latency_seconds"] = Estimate(cell.latency_seconds, n=len(cell.rows))
-    return costs
-
-
 def _differences(seeds: list[tuple[Summary, Summary]]) -> dict[Measure, Difference]:
-    """Every metric on the whole benchmark, and the headline metric on the main splits."""
+    """Every metric on the whole benchmark, the headline metric on the main splits, and the user's columns."""
     whole = compare([(ours.counts[""], theirs.counts[""]) for ours, theirs in seeds])
     differences = {Measure(name): difference for name, difference in whole.items()}
-    headline = next(iter(whole), None)
-    for split in MAIN_SPLITS:
+    on_splits = [Measure(headline, split) for headline in list(whole)[:1] for split in MAIN_SPLITS]
+    on_splits += [measure for measure in seeds[0][0].chosen if measure.split]
+    for name, split in dict.fromkeys(on_splits):
         having = [(ours, theirs) for ours, theirs in seeds if split in ours.counts and split in theirs.counts]
         found = compare([(ours.counts[split], theirs.counts[split]) for ours, theirs in having])
-        if headline in found:
-            differences[Measure(headline, split)] = found[headline]
+        if name in found:
+            differences[Measure(name, split)] = found[name]
     return differences
 
 

@@ -8,6 +8,7 @@ from foveate.report import data
 from foveate.report.cases import Case, all_cases, file_stem, save_pictures, showcase
 from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
+from foveate.report.local_paths import PathHider
 from foveate.report.paper import Paper
 from foveate.report.places import find_places, find_references
 from foveate.report.plots import Plot, make_plots
@@ -41,17 +42,21 @@ def write_report(sweep: Sweep, output: Path) -> Findings:
     _save(output / "table.csv", data.to_csv([data.TABLE_COLUMNS, *data.table_rows(findings.cells)]))
     _save(output / "comparisons.csv", data.to_csv([data.COMPARISON_COLUMNS, *data.comparison_rows(findings, paper)]))
 
-    tables = make_tables(findings, paper, sweep.note)
+    tables = make_tables(findings, sweep)
     if tables.paper:
         _save(output / "paper.csv", data.to_csv(data.layout_rows(tables.paper)))
     else:
         outputs.remove(output / "paper.csv")  # an earlier sweep's
     _save(output / "table.md", markup.markdown_file(tables.all, sweep.name))
-    _save(output / "table.tex", latex.paper_file(tables.main, sweep.name))
+    _save(output / "table.tex", latex.paper_file(tables.main))
+    if tables.efficiency:
+        _save(output / "efficiency.tex", latex.paper_file(tables.efficiency))
+    else:
+        outputs.remove(output / "efficiency.tex")
     _save(output / "details.tex", latex.appendix_file([*tables.paper, *tables.evidence]))
     print_tables(tables)
 
-    plots = _save_plots(make_plots(findings), output / "plots")
+    plots = _save_plots(PathHider.of(sweep.cells)(make_plots(findings)), output / "plots")
     _save(output / "report.html", render_page(sweep, findings.cells, tables, plots, views))
     save_pictures(showcases, output / "pictures")
     if logger_of(sweep)["name"] == "wandb":
@@ -80,7 +85,7 @@ def _read(sweep: Sweep, samples_file: BinaryIO) -> Extract:
         cases = cases or {None: all_cases(cell, None)}
         views += [CaseList.of(summary, other, its_cases, view_count) for other, its_cases in cases.items()]
         showcases[summary] = showcase(cases[summary.reference], max(cell.config.get("pictures") or 0, logged))
-    findings = conclude(summaries)
+    findings = conclude(summaries, sweep)
     return Extract(findings, views, {cell: showcases[cell] for cell in findings.cells})
 
 

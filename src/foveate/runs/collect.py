@@ -74,6 +74,7 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
         cell.error or failures.get(str(cell.label)) or untimed,
         timing.seconds if timing else None,
         *origin(cell, store),
+        seeded=cell.seeded,
     )
 
 

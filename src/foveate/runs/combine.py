@@ -14,12 +14,13 @@ from foveate.errors import InputError
 from foveate.report.inputs import LazyCell, ScoredCell, Sweep
 from foveate.report.places import BENCHMARK_SETTINGS, BLOCK_SETTINGS, is_scored_file
 from foveate.runs.collect import collect, collect_files
+from foveate.runs.relocate import DATASET_LOCATIONS, LOCATION_KEYS, relocated
 from foveate.runs.restore import replan, saved_run, where_it_ran
 from foveate.runs.saved import SavedRun
 
-MAY_BE_SET = ("output", "name", "note", "reference", "store", "pictures", "logger")
+LAYOUT = ("reference", "columns", "rows")  # taken from the runs if they agree, and the command line sets none
+MAY_BE_SET = ("output", "name", "note", "label", *LAYOUT, "store", "pictures", "logger", "dataset", *LOCATION_KEYS)
 CELL_SETTINGS = ("method", "steer", "seed", *BLOCK_SETTINGS, *BENCHMARK_SETTINGS)
-DATASET_LOCATIONS = ("root", "path", "images", "truth", "ids", "vocabulary")
 
 
 class Member(NamedTuple):
@@ -35,14 +36,20 @@ class Member(NamedTuple):
 def combined(folders: Sequence[Path], asked: Sequence[Config], overridden: Sequence[str], command: str) -> Sweep:
     """`asked` are the configs of the command line, which set the `overridden` keys."""
     for key in overridden:
-        if key.partition(".")[0] not in MAY_BE_SET:
+        if key not in MAY_BE_SET and not key.startswith("logger."):
             raise InputError(f"{key} cannot change when runs are combined; {', '.join(MAY_BE_SET)} can")
     settings = run_settings(asked)
     changes = {key: asked[0][key] for key in ("logger", "pictures")}
+    if "dataset" in overridden and not any(key.startswith("dataset.") for key in overridden):
+        raise InputError("when runs are combined, dataset= only says whose dataset.path= or dataset.images= follows")
+    if "label" in overridden:
+        changes["label"] = ScoringSpec.of(asked[0]).row_label
     if "store" in overridden:
         changes["store"] = str(settings.store.resolve())
 
     runs = {folder: saved_run(folder) for folder in folders}
+    for saved in runs.values():
+        saved.configs = [relocated(config, asked[0], overridden) for config in saved.configs]
     members = [member for folder, saved in runs.items() for member in _members(saved, folder, changes)]
     cells = [
         LazyCell(label, member.cell.config, partial(_score, member, label))
@@ -52,8 +59,10 @@ def combined(folders: Sequence[Path], asked: Sequence[Config], overridden: Seque
     if "note" in overridden:
         notes = [ScoringSpec.of(asked[0]).note or ""]
     note = " ".join(dict.fromkeys(filter(None, [*notes, *(saved.remark for saved in runs.values())])))
-    reference = settings.reference if "reference" in overridden else _common(runs, "reference")
-    return Sweep(settings.name, command, cells, note, reference=reference, paper=_common(runs, "paper"))
+    agreed = {key: _common(runs, key) for key in LAYOUT if key not in overridden}
+    layout = run_settings([asked[0] | agreed])
+    paper = _common(runs, "paper")
+    return Sweep(settings.name, command, cells, note, {}, layout.reference, paper)
 
 
 def _common(runs: dict[Path, SavedRun], key: str) -> Any:

@@ -15,10 +15,11 @@ from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
 from foveate.runs.collect import collect, collect_files
 from foveate.runs.execute import make_sweep
+from foveate.runs.relocate import LOCATION_KEYS, relocated
 from foveate.runs.saved import SavedRun, read_run
 from foveate.store.store import Store
 
-MAY_DIFFER = ("logger", "pictures", "store", "reference")  # from the saved run's
+MAY_DIFFER = ("logger", "pictures", "store", "reference", "label", "columns", "rows")  # from the saved run's
 
 
 @contextmanager
@@ -74,13 +75,13 @@ def _apply_overrides(saved: SavedRun, asked: Sequence[Config], overridden: Seque
     changes = {key: asked[0][key] for key in MAY_DIFFER if key in overridden or key == "logger"}
     if "store" in changes:
         changes["store"] = str(Path(str(changes["store"])).expanduser().resolve())
-    saved.configs = [config | changes for config in saved.configs]
-    for key in set(overridden) - {"output", "store"}:
-        if not _values(asked, key) <= _values(saved.configs, key):
+    saved.configs = [relocated(config, asked[0], overridden) | changes for config in saved.configs]
+    for key in set(overridden) - {"output", *MAY_DIFFER, *LOCATION_KEYS}:
+        if not values_of(asked, key) <= values_of(saved.configs, key):
             raise InputError(f"the run in {folder} had another {key}: use `foveate run`, which reuses the store")
 
 
-def _values(configs: Sequence[Config], key: str) -> set[str]:
+def values_of(configs: Sequence[Config], key: str) -> set[str]:
     """What a setting, or a group's choice, is in these cells."""
     return {repr(flat.get(f"{key}.name", flat.get(key))) for flat in map(flatten, configs)}
 

@@ -138,6 +138,7 @@ def _scatter(figure: Figure, axes: Axes, plot: Scatter) -> None:
     if plot.logarithmic:
         xs = [point.x.value for points in plot.series.values() for point in points]
         axes.set_xscale("log")
+        axes.set_xlabel(_short(f"{plot.x_title}, logarithmic scale", 60))
         axes.set_xlim(min(xs) / 1.6, max(xs) * 1.6)
         axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if max(xs) < 200 * min(xs) else (1,)))
         axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))

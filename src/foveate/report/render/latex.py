@@ -26,6 +26,9 @@ LATEX = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "×": r"$\times$",
+    "±": r"$\pm$",
+    "“": "``",
+    "”": "''",
     "α": r"$\alpha$",
     "β": r"$\beta$",
     "λ": r"$\lambda$",
@@ -68,8 +71,8 @@ def _character(character: str) -> str:
     return f"(U+{ord(character):04X})"  # pdfLaTeX stops at a character that it has no glyph for
 
 
-def paper_file(table: Table, name: str) -> str:
-    return f"% Needs \\usepackage{{booktabs}}\n{as_float(table, name)}\n"
+def paper_file(table: Table, name: str = "") -> str:
+    return f"% Needs \\usepackage{{booktabs}}\n{as_float(table)}\n"
 
 
 def appendix_file(tables: list[Table]) -> str:
@@ -79,14 +82,14 @@ def appendix_file(tables: list[Table]) -> str:
     return head + "\n\n".join(map(_long_table, pieces)) + "\n"
 
 
-def as_float(table: Table, name: str) -> str:
+def as_float(table: Table, name: str = "") -> str:
     """In one column or across two, in the largest font that fits. Columns that still do not fit go below the others."""
-    width = _names_width(table) + sum(width + COLUMN_GAP for width in table.widths())
+    width = _names_width(table) + sum(width + COLUMN_GAP for width in table.widths(_as_wide))
     style = next((style for style in FLOAT_STYLES if width <= style.characters), FLOAT_STYLES[-1])
-    pieces = table.within(style.characters - _names_width(table))
+    pieces = table.within(style.characters - _names_width(table), _as_wide)
     spare_points = max(style.characters - width, 0) * CHARACTER_POINTS
     padding = min(PADDING + spare_points / (2 * (len(table.keys) + len(table.columns))), 2 * PADDING)
-    label = re.sub(r"[^A-Za-z0-9]+", "-", name)
+    label = table.label
     floats = []
     for number, page in enumerate(_pages(pieces)):
         caption = _caption(table) if number == 0 else "Continued."
@@ -101,6 +104,11 @@ def as_float(table: Table, name: str) -> str:
         ]
         floats.append("\n".join(lines))
     return "\n\n".join(floats)
+
+
+def _as_wide(entry: TableEntry) -> str:
+    """A text as wide as the entry, whose spread is set smaller."""
+    return entry._replace(spread=entry.spread[1:]).line
 
 
 def _pages(pieces: list[Table]) -> Iterator[list[Table]]:
@@ -207,11 +215,13 @@ def _is_plain_figure(entry: TableEntry) -> bool:
 
 def _entry(entry: TableEntry, width: int) -> str:
     """Figures are padded to `width` digits, and marks take no room, so that decimal points line up."""
-    text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", escape_latex(entry._replace(mark="").line))
+    text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", escape_latex(entry._replace(mark="", spread="").line))
     if entry.best:
         text = rf"\textbf{{{text}}}"
     if _is_plain_figure(entry) and len(entry.text) < width:
         text = rf"\phantom{{{'0' * (width - len(entry.text))}}}{text}"
+    if entry.spread:
+        text += rf"$_{{\pm{entry.spread}}}$"
     if entry.mark:
         text += rf"\rlap{{$^{MARKS[entry.mark]}$}}"
     return text

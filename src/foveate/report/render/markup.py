@@ -29,7 +29,7 @@ def as_markdown(table: Table) -> str:
             lines.append(_line([f"*{escape_markdown(block)}*", *[""] * (len(titles) - 1)]))
         lines += [_line([*map(escape_markdown, row.keys), *map(_entry, row.entries)]) for row in rows]
     parts = [f"## {escape_markdown(table.title)}", "\n".join(lines), " ".join(map(escape_markdown, table.fine_print))]
-    return "\n\n".join(filter(None, [*parts, *map(escape_markdown, table.notes)]))
+    return "\n\n".join(filter(None, [*parts, *map(escape_markdown, [*table.notes, table.advice])]))
 
 
 def _line(cells: Iterable[str]) -> str:
@@ -38,5 +38,5 @@ def _line(cells: Iterable[str]) -> str:
 
 def _entry(entry: TableEntry) -> str:
     if entry.best:
-        return f"**{escape_markdown(entry.text)}**{escape_markdown(entry.mark)}"
+        return f"**{escape_markdown(entry.text)}**{escape_markdown(entry.plus_minus + entry.mark)}"
     return escape_markdown(entry.line)

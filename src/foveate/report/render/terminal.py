@@ -12,7 +12,7 @@ from foveate.report.tables import Tables
 from foveate.report.tables.table import COLUMN_GAP, Table, TableEntry
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "": ""}
-ASCII = str.maketrans("↑↓†‡–─", "^v+!--")
+ASCII = str.maketrans("↑↓†‡–─±", "^v+!--~")
 NARROWEST = 48
 NAME_WIDTH = 24  # characters that a row's name may claim before the table is cut into pieces; a longer one wraps
 MOST_TROUBLES = 4

@@ -8,7 +8,7 @@ from foveate.report.metrics import Measure, metric
 from foveate.report.statistics import Difference
 from foveate.report.statistics.differences import LEVEL
 from foveate.report.summaries import Findings, Summary, by_benchmark, short_names, telling_fields
-from foveate.report.tables.main import missing_figure, positions
+from foveate.report.tables.main import in_row_order, missing_figure, positions
 from foveate.report.tables.table import (
     BLANK,
     TONES,
@@ -42,8 +42,8 @@ def estimate_entry(summary: Summary, measure: Measure) -> TableEntry:
 
 def intervals_table(findings: Findings) -> Table:
     entries = {position: estimate_entry(summary, measure) for summary, measure, position in positions(findings)}
-    table = pivot("intervals", "95% intervals", ["Method"], entries)
-    table.fine_print = [f"From resampling {'images and seeds' if findings.means else 'images'}."]
+    table = in_row_order(pivot("intervals", "95% intervals", ["Method"], entries), findings)
+    table.fine_print = [f"From resampling images{', and from the spread between seeds' if findings.means else ''}."]
     return table
 
 
@@ -62,19 +62,27 @@ def differences_table(findings: Findings) -> Table:
     return table
 
 
-def other_differences_table(findings: Findings) -> Table:
-    shown = {id(difference) for _, _, difference in findings.main_differences()}
-    rows, listed_here = [], []
+def other_differences_tables(findings: Findings) -> tuple[Table, Table]:
+    """Those between two methods in the main table's metrics, and all the rest."""
+    between, rest = [], []
     for summary in findings.placed:
         for other, differences in summary.differences.items():
             for measure, difference in differences.items():
-                if id(difference) not in shown:
-                    row = _difference_row(summary, other, measure, difference)
-                    listed_here.append(difference)
-                    rows.append(row._replace(keys=(row.keys[0], other.place.contender.title, *row.keys[1:])))
-    table = _differences("details", "Other differences", ["Method", "Against", "Benchmark", "Metric"], rows)
+                if measure not in findings.columns.get(summary.place.benchmark, ()):
+                    rest.append((summary, other, measure, difference))
+                elif other is not summary.reference:
+                    between.append((summary, other, measure, difference))
+    return _against("between", "Differences between methods", between), _against("details", "Other differences", rest)
+
+
+def _against(kind: str, title: str, compared: list[tuple[Summary, Summary, Measure, Difference]]) -> Table:
+    rows = []
+    for summary, other, measure, difference in compared:
+        row = _difference_row(summary, other, measure, difference)
+        rows.append(row._replace(keys=(row.keys[0], other.place.contender.title, *row.keys[1:])))
+    table = _differences(kind, title, ["Method", "Against", "Benchmark", "Metric"], rows)
     table.fine_print = ["These p-values are corrected for all paired comparisons in comparisons.csv."]
-    table.fine_print += _shortages(listed_here)
+    table.fine_print += _shortages(difference for _, _, _, difference in compared)
     return table
 
 

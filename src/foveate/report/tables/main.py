@@ -1,17 +1,19 @@
 """The table for the paper: methods as rows, benchmarks as columns, and a block for each model."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from foveate.report.metrics import MAIN_SPLITS, Measure, metric
-from foveate.report.places import DEFAULT_REFERENCES, checkpoint, is_scored_file
-from foveate.report.statistics.differences import LEVEL
+from foveate.report.places import checkpoint, checkpoint_name, is_scored_file
+from foveate.report.statistics.differences import FEW_SEEDS, LEVEL
 from foveate.report.summaries import Findings, Summary, by_benchmark
 from foveate.report.tables.table import BLANK, TONES, Column, Position, Table, TableEntry, counted, listed, pivot
+from foveate.report.tuned import is_untuned
 
 SIGNIFICANT = "*"
 INCOMPLETE = "‡"
-LATENCY = Measure("latency_seconds")
+LENGTH = Measure("length")
 SHORT_TITLES = {"accuracy": "Acc."}
 DECODINGS = {"greedy": "greedy decoding", "sample": "sampling", "beam": "beam search"}
 MOST_INCOMPLETE = 6  # named in the caption
@@ -22,23 +24,34 @@ def main_table(findings: Findings, note: str) -> Table:
     entries = {}
     for summary, measure, position in positions(findings):
         entries[position] = _entry(summary, measure, best.get((position.block, position.column)))
-    table = pivot("main", _title(findings), ["Method"], entries)
-    table.fine_print = [*_setup(findings.placed), *_glossary(findings)]
-    table.notes = _legend(findings, any(entry.best for entry in entries.values()))
-    table.notes += [text for text in (_incomplete(findings.placed), note) if text]
+    table = in_row_order(pivot("main", _title(findings), ["Method"], entries), findings)
+    shown = [summary for summary in findings.placed if summary.place.benchmark in findings.columns]
+    table.fine_print = [*_setup(shown), *_glossary(findings)]
+    table.notes = [*_legend(findings, any(entry.best for entry in entries.values())), *_lengths(findings)]
+    table.notes += [text for text in (_untuned(shown), incomplete_note(shown), note) if text]
     return table
 
 
 def positions(findings: Findings) -> Iterator[tuple[Summary, Measure, Position]]:
     """Where each figure stands."""
-    for benchmark, summaries in by_benchmark(findings.placed).items():
-        measures = findings.columns[benchmark] or [Measure("Result")]  # a column to say that nothing was scored
-        if any(summary.figure(LATENCY) for summary in summaries):
-            measures = [*measures, LATENCY]
-        for summary in sorted(summaries, key=lambda summary: summary.label.method not in DEFAULT_REFERENCES):
-            for measure in measures:
-                column = Column(_column_title(measure), benchmark)
+    groups = by_benchmark(findings.placed)
+    for benchmark, measures in findings.columns.items():
+        headline = _headline(groups[benchmark])
+        for summary in groups[benchmark]:
+            for measure in measures or [Measure("Result")]:  # a column to say that nothing was scored
+                column = Column(_column_title(measure, headline), benchmark)
                 yield summary, measure, Position(summary.place.block, (summary.place.contender.title,), column)
+
+
+def in_row_order(table: Table, findings: Findings) -> Table:
+    """A table whose rows start with a method's title, with each block in the main table's order."""
+    blocks = list(dict.fromkeys(row.block for row in table.rows))
+    ranks = {contender.title: rank for rank, contender in enumerate(findings.rows)}
+    return replace(table, rows=sorted(table.rows, key=lambda row: (blocks.index(row.block), ranks[row.keys[0]])))
+
+
+def _headline(summaries: Sequence[Summary]) -> str | None:
+    return next(filter(None, (summary.headline for summary in summaries)), None)
 
 
 def missing_figure(summary: Summary) -> str:
@@ -48,10 +61,15 @@ def missing_figure(summary: Summary) -> str:
     return "unscored" if summary.progress.answered else "failed"
 
 
-def _column_title(measure: Measure) -> str:
+def _column_title(measure: Measure, headline: str | None) -> str:
     shown = metric(measure.metric)
-    title = MAIN_SPLITS[measure.split] if measure.split else SHORT_TITLES.get(measure.metric, shown.title)
-    return title + shown.arrow
+    if _is_main_split(measure, headline):
+        return MAIN_SPLITS[measure.split] + shown.arrow
+    return f"{measure.split} {SHORT_TITLES.get(measure.metric, shown.title)}{shown.arrow}".lstrip()
+
+
+def _is_main_split(measure: Measure, headline: str | None) -> bool:
+    return measure.split in MAIN_SPLITS and measure.metric == headline
 
 
 def _best_figures(findings: Findings) -> dict[tuple[str, Column], str]:
@@ -74,16 +92,19 @@ def _entry(summary: Summary, measure: Measure, best: str | None) -> TableEntry:
     text = metric(measure.metric).show(figure.value) if figure else missing_figure(summary)
     if summary.incomplete:
         return TableEntry(text, tone="warn", mark=INCOMPLETE)
+    spread = summary.spread(measure)
+    entry = TableEntry(text, best=text == best, spread="" if spread is None else metric(measure.metric).show(spread))
     gain = summary.gains.get(measure)
     if gain and gain.significant:
-        return TableEntry(text, tone=TONES.get(gain.verdict, ""), best=text == best, mark=SIGNIFICANT)
-    return TableEntry(text, best=text == best)
+        return entry._replace(tone=TONES.get(gain.verdict, ""), mark=SIGNIFICANT)
+    return entry
 
 
 def _title(findings: Findings) -> str:
     benchmarks = []
-    for benchmark, summaries in by_benchmark(findings.cells).items():
-        fullest = max((summary.progress for summary in summaries), key=lambda progress: progress.answered)
+    groups = by_benchmark(findings.cells)
+    for benchmark in findings.columns:
+        fullest = max((summary.progress for summary in groups[benchmark]), key=lambda progress: progress.answered)
         benchmarks.append(f"{benchmark} ({counted(fullest.answered, 'sample')} on {counted(fullest.images, 'image')})")
     return f"Results on {listed(benchmarks)}" if benchmarks else "No results"
 
@@ -102,12 +123,14 @@ def _setup(summaries: list[Summary]) -> list[str]:
 
 def _glossary(findings: Findings) -> list[str]:
     sentences = []
-    for measures in findings.columns.values():
-        splits = [measure.split for measure in measures if measure.split]
+    groups = by_benchmark(findings.placed)
+    for benchmark, measures in findings.columns.items():
+        splits = [measure for measure in measures if _is_main_split(measure, _headline(groups[benchmark]))]
         if splits:
-            headline = metric(measures[0].metric).title.lower()
-            titles = ", ".join(MAIN_SPLITS[split] for split in splits)
-            sentences.append(f"{titles}: {headline} on the {listed(splits)} {'splits' if splits[1:] else 'split'}.")
+            headline = metric(splits[0].metric).title.lower()
+            titles = ", ".join(MAIN_SPLITS[each.split] for each in splits)
+            names = listed(each.split for each in splits)
+            sentences.append(f"{titles}: {headline} on the {names} {'splits' if splits[1:] else 'split'}.")
     for _, measure, _ in positions(findings):
         shown = metric(measure.metric)
         if shown.meaning:
@@ -119,7 +142,8 @@ def _legend(findings: Findings, has_best: bool) -> list[str]:
     sentences = []
     if findings.means:
         seeds = sorted({len(summary.cells) for summary in findings.placed})
-        sentences.append(f"Figures are means over {' or '.join(map(str, seeds))} seeds.")
+        counts = " or ".join(map(str, seeds))
+        sentences.append(f"Figures are means over {counts} seeds, ± the standard deviation between them.")
     if has_best:
         several = len({summary.place.block for summary in findings.placed}) > 1
         sentences.append("The best of each block is in bold." if several else "The best is in bold.")
@@ -131,10 +155,34 @@ def _legend(findings: Findings, has_best: bool) -> list[str]:
             f"{SIGNIFICANT} marks a significant difference from {reference} ({test}, "
             f"p < {LEVEL} after Holm's correction for {counted(len(compared), 'comparison')})."
         )
+    undecided = sum(difference.shortage == FEW_SEEDS for _, _, difference in findings.main_differences())
+    if undecided:
+        sentences.append(f"For {undecided} of these, the seeds are too few to tell.")
     return sentences
 
 
-def _incomplete(summaries: list[Summary]) -> str:
+def _lengths(findings: Findings) -> Iterator[str]:
+    """Short captions flatter a method, so their length is said even if the user's columns leave it out."""
+    for benchmark, summaries in by_benchmark(findings.placed).items():
+        lengths = [(figure.value, each.place.contender.title) for each in summaries if (figure := each.figure(LENGTH))]
+        if lengths and LENGTH not in findings.columns.get(benchmark, [LENGTH]):
+            ends = dict.fromkeys(f"{words:.1f} ({title})" for words, title in (min(lengths), max(lengths)))
+            yield f"Captions on {benchmark} average {' to '.join(ends)} words."
+
+
+def _untuned(summaries: list[Summary]) -> str:
+    by_model = defaultdict(list)
+    for summary in summaries:
+        if is_untuned(summary.config):
+            by_model[checkpoint_name(summary)].append(summary.place.contender.title)
+    models = defaultdict(list)
+    for model, titles in by_model.items():
+        models[listed(titles)].append(model)
+    sentences = (f"{titles} ran at defaults that were not tuned for {listed(its)}." for titles, its in models.items())
+    return " ".join(sentences)
+
+
+def incomplete_note(summaries: list[Summary]) -> str:
     several_blocks = len({summary.place.block for summary in summaries}) > 1
     named = []
     for summary in summaries:

@@ -18,11 +18,17 @@ class TableEntry(NamedTuple):
     tone: str = ""  # good, bad or warn
     best: bool = False
     mark: str = ""  # a superscript, which a note explains
+    spread: str = ""  # the standard deviation over seeds
 
     @property
     def line(self) -> str:
         """All of it on one line."""
-        return ", ".join([self.text + self.mark, *self.details]).replace(", [", " [")
+        details = (f" {detail}" if detail[0] in "[(" else f", {detail}" for detail in self.details)
+        return "".join([self.text, self.plus_minus, self.mark, *details])
+
+    @property
+    def plus_minus(self) -> str:
+        return f"±{self.spread}" if self.spread else ""
 
 
 BLANK = TableEntry("–")
@@ -45,13 +51,15 @@ class TableRow(NamedTuple):
 
 @dataclass
 class Table:
-    kind: str  # main, paper, differences, intervals, published, samples or details
+    kind: str  # main, efficiency, paper, differences, intervals, published, samples or details
     title: str
     keys: list[str]  # the headings of the columns that name a row
     columns: list[Column]
     rows: list[TableRow]
     notes: list[str] = field(default_factory=list)  # what a reader cannot do without
     fine_print: list[str] = field(default_factory=list)  # left out of the terminal
+    advice: str = ""  # to whoever ran it, so no part of a paper's caption
+    label: str = ""  # for LaTeX
 
     @property
     def caption(self) -> list[str]:
@@ -76,9 +84,9 @@ class Table:
             widths[numbers[-1]] += max(0, len(group) - span)
         return widths
 
-    def within(self, room: int) -> list["Table"]:
+    def within(self, room: int, text: Callable[[TableEntry], str] = lambda entry: entry.line) -> list["Table"]:
         """The table in pieces whose columns take at most `room` characters. Groups stay whole if they can."""
-        widths = [width + COLUMN_GAP for width in self.widths()]
+        widths = [width + COLUMN_GAP for width in self.widths(text)]
         units: list[list[int]] = []
         for group, numbers in self.groups():
             fits = group and sum(widths[number] for number in numbers) <= room
