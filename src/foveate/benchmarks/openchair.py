@@ -9,12 +9,14 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import ImportedReply, Judgement, Mention, Sample, Scorer, ratio
+from foveate.benchmarks.base import ImportedReply, Judgement, Mention, Sample, Scorer, one_of, ratio
 from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
 from foveate.benchmarks.judging.interface import JudgedBenchmark, Slots
 from foveate.benchmarks.judging.prompts import PinnedPrompt
 from foveate.benchmarks.scoring.captions import Named, caption_metrics, word_counts
 from foveate.benchmarks.scoring.concrete_nouns import ConcreteNouns
+from foveate.benchmarks.sources.folders import ImageFolder
+from foveate.benchmarks.sources.hub import HubSplit, LocalTable
 from foveate.benchmarks.sources.question_set import GITHUB, Download, Layout, QuestionSet
 from foveate.errors import InputError
 from foveate.images import ImageFile
@@ -25,6 +27,7 @@ CONCRETENESS = Download(
     TABLE_NAME,
     "0b4082dbd38585b0ee1fd258145b7a50592f8d0d98e5fc6b6844ceef3cd8ecc8",
 )
+REVISIONS = {4863: None, 2000: "91cbfe8635868a1b3a5e6e8bee6972c610707224"}  # on the hub, by their number of rows
 IGNORED = {"painting", "drawing", "photo", "picture", "portrait", "photograph"}
 # A verdict opens a line or follows "answer", and is a clause of its own: "No cat is named" gives none.
 STATED_VERDICT = re.compile(
@@ -46,9 +49,23 @@ class OpenChair(JudgedBenchmark, QuestionSet):
     )
     requests_per_reply = 5.6  # distinct objects in each of 400 captions by LLaVA-1.5-7B
 
+    rows: int = 4863
     concreteness: str | Path | None = None
 
+    def __post_init__(self) -> None:
+        one_of("rows", str(self.rows), [str(rows) for rows in REVISIONS])
+
+    @property
+    def hub_split(self) -> HubSplit:
+        return replace(super().hub_split, count=self.rows, revision=REVISIONS[self.rows])
+
+    @cached_property
+    def image_folder(self) -> ImageFolder:
+        return ImageFolder(self._parquet.unpacked.folder) if self._parquet else super().image_folder
+
     def read(self, path: Path) -> Iterable[Entry]:
+        if self._parquet:
+            return _numbered(list(self._parquet.entries()))
         return _numbered(read_entries(path / self.layout.file if path.is_dir() else path, ("text",)))
 
     def from_hub(self, entries: list[Entry]) -> Iterable[Entry]:
@@ -70,7 +87,7 @@ class OpenChair(JudgedBenchmark, QuestionSet):
         return [replace(each, id=entry.text("id")) for each, entry in zip(predictions, self.entries, strict=True)]
 
     def missing_for_judging(self) -> list[str]:
-        return [] if self._table_on_disk else [CONCRETENESS.url]
+        return [] if self._ratings_file else [CONCRETENESS.url]
 
     def prepare_judging(self) -> None:
         self._nouns.find("")
@@ -119,15 +136,22 @@ class OpenChair(JudgedBenchmark, QuestionSet):
             **caption_metrics(totals),
         }
 
+    @property
+    def _parquet(self) -> LocalTable | None:
+        """A local copy that has its images in it."""
+        if self.local and (self.local.suffix.lower() == ".parquet" or any(self.local.glob("data/*.parquet"))):
+            return LocalTable(self.local, split="test")
+        return None
+
     def _objects(self, reply: str) -> list[Named]:
         return [each for each in self._nouns.find(reply) if each.category not in IGNORED]
 
     @cached_property
     def _nouns(self) -> ConcreteNouns:
-        return ConcreteNouns(self._table_on_disk or self.download([CONCRETENESS]) / TABLE_NAME)
+        return ConcreteNouns(self._ratings_file or self.download([CONCRETENESS]) / TABLE_NAME)
 
     @property
-    def _table_on_disk(self) -> Path | None:
+    def _ratings_file(self) -> Path | None:
         if self.concreteness is not None:
             return as_path(self.concreteness)
         folders = [self.local, self.local.parent, self._cache] if self.local else [self._cache]

@@ -20,6 +20,7 @@ from foveate.models.checkpoint.description import locate
 from foveate.report.inputs import Sweep
 from foveate.runs import execute
 from foveate.runs.combine import combined
+from foveate.runs.judging import prepare_judging
 from foveate.runs.preview import preview
 from foveate.runs.restore import restored, saved_run
 from foveate.runs.saved import holding
@@ -99,7 +100,9 @@ def report(invocation: Invocation) -> bool:
 def ask(invocation: Invocation) -> bool:
     from foveate.api.asking import NOT_FOR_QUESTIONS, Query, answer_all
 
-    refuse_ineffective(invocation.overrides, (*NOT_FOR_QUESTIONS, "workers", "hydra", "dry_run"), "on `foveate ask`")
+    refuse_ineffective(
+        invocation.overrides, (*NOT_FOR_QUESTIONS, "judge", "workers", "hydra", "dry_run"), "on `foveate ask`"
+    )
     asked = invocation.run
     spec = asked.only_cell("`foveate ask` takes one setting of one method")
     *paths, question = invocation.operands
@@ -145,11 +148,12 @@ def prepare(invocation: Invocation) -> bool:
     asked = invocation.run
     if asked.settings.dry_run:
         return preview(asked)
-    for dataset in {repr(spec.dataset): spec.dataset for spec in asked.cells}.values():
-        benchmark = build(dataset)
+    for spec in {repr(spec.dataset): spec for spec in asked.cells}.values():
+        benchmark = build(spec.dataset)
         benchmark.prepare()
         benchmark.check()
-        print(f"{dataset.name}: {len(benchmark.samples()):,} samples are ready")
+        prepare_judging(spec, benchmark)
+        print(f"{spec.dataset.name}: {len(benchmark.samples()):,} samples are ready")
     if any(key_of(text).partition(".")[0] in ("model", "experiment") for text in invocation.overrides):
         for path in dict.fromkeys(spec.model.path for spec in asked.cells):
             locate(path, download=True)

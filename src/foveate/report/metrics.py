@@ -40,10 +40,20 @@ METRICS = {
     "chair_s": Metric("CS", 1, -1, rate=True, meaning="percentage of captions with a hallucinated object"),
     "chair_i": Metric("CI", 1, -1, rate=True, meaning="percentage of object mentions that are hallucinated"),
     "cover": Metric("Cover", 1, 1, rate=True, meaning="percentage of the true objects that are mentioned"),
-    "hal": Metric("Hal", 1, -1, rate=True, meaning="percentage of captions with a hallucination"),
+    "hal": Metric("Hal", 1, -1, rate=True, meaning="percentage of replies with a hallucination"),
     "cog": Metric("Cog", 1, -1, rate=True, meaning="percentage of the likely hallucinations that are mentioned"),
     "distinct_1": Metric("D1", 2, 1, finer=True, meaning="share of a caption's words that are distinct"),
     "distinct_2": Metric("D2", 2, 1, finer=True, meaning="share of a caption's word pairs that are distinct"),
+    "rating": Metric("Rating", 2, 1, meaning="the judge's mean rating, from 0 to 6"),
+    "shr": Metric("SHR", 1, -1, rate=True, meaning="percentage of the labelled sentences that are hallucinated"),
+    "hwr": Metric("HWR", 1, -1, rate=True, meaning="percentage of their words that are in a hallucinated sentence"),
+    "unlabelled": Metric("Unlabelled", 1, rate=True),
+    "openchair": Metric("OpenCHAIR", 1, -1, rate=True, meaning="percentage of judged object mentions that are absent"),
+    "unsure": Metric("Unsure", 1, rate=True),
+    "unreadable": Metric("Unreadable", 1, rate=True),
+    "self_bleu": Metric("Self-BLEU", 3, -1, meaning="BLEU of a caption's sentences against its others"),
+    "bertscore": Metric("BERTScore", 2, 1, rate=True, meaning="F1 against a person's description, in percent"),
+    "under_two_sentences": Metric("Under two sentences", 1, rate=True),
     "length": Metric("Length", 1),
     "target_kept": Metric("Target kept", 1, 1, rate=True),
     "magnification": Metric("Magnification", 1),
@@ -56,6 +66,10 @@ METRICS = {
 MAIN_METRICS = (
     ("cover", ("chair_i", "cover", "hal", "cog", "f1")),
     ("chair_s", ("chair_s", "chair_i", "f1", "distinct_1")),
+    ("rating", ("rating", "hal")),
+    ("shr", ("shr", "hwr")),
+    ("openchair", ("openchair", "distinct_1")),
+    ("self_bleu", ("self_bleu", "bertscore", "distinct_1")),
     ("score", ("score",)),
     ("figure_accuracy", ("accuracy",)),
     ("accuracy", ("accuracy", "f1")),
@@ -97,6 +111,6 @@ def main_metrics(names: Collection[str]) -> list[str]:
 def main_measures(names: Collection[str], splits: Collection[str]) -> list[Measure]:
     """A benchmark's columns in the main table: the headline metric on its usual splits, then the main metrics."""
     whole = [Measure(name) for name in main_metrics(names)]
-    if not whole or len(splits) < 2:
+    if not whole or len(splits) < 2 or whole[0].metric == "rating":  # MMHal-Bench's `adversarial` is not POPE's
         return whole
     return [Measure(whole[0].metric, split) for split in MAIN_SPLITS if split in splits] + whole

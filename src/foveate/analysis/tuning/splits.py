@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import NDArray
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample, Scorer, draw, select
+from foveate.benchmarks.judging import JudgedBenchmark
 from foveate.benchmarks.linking import linked
 from foveate.benchmarks.scoring.questions import UNSCORED
 from foveate.cells import Config
@@ -44,6 +45,8 @@ class Part(Benchmark):
         targets: bool = False,
     ) -> None:
         self._whole: Benchmark = build(Component.parse(whole))
+        if isinstance(self._whole, JudgedBenchmark):
+            raise InputError(f"dataset {whole['name']} needs a judge, so methods cannot be tuned on it")
         self._held_out, self._share = held_out, share
         self._limit, self._subset, self._seed = limit, subset, seed
         self._targets = targets
