@@ -14,6 +14,7 @@ from report_sweeps import HOSTILE, cell, fail_last, first, questions, read_csv, 
 
 from foveate.benchmarks.base import Judgement
 from foveate.errors import InputError
+from foveate.records import Record
 from foveate.report.inputs import LazyCell
 from foveate.report.render.markup import escape_markdown, printable
 from foveate.report.render.terminal import print_tables
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("without_plots")
 def test_table_csv(tmp_path):
     samples = questions(8, splits=("odd", "even"))
     carve = cell("carve", first(5, 8), samples=samples, settings={"p": 0.4})
-    carve.latency_seconds = 1.5
+    carve.timing = Record("", seconds=1.5)
     carve.rows[0].record.inactive = "no answer token"
     carve.rows[7] = carve.rows[7]._replace(judgement=Judgement({"n": 1, "right": 0}, 0, unparsed=True))
     write_report(sweep(carve), tmp_path)
@@ -91,7 +92,7 @@ def test_a_cell_with_nothing_to_score(tmp_path, capsys):
 
 def timed(method):
     scored = cell(method, first(5, 8))
-    scored.latency_seconds = 1.25
+    scored.timing = Record("", seconds=1.25)
     return scored
 
 
@@ -164,7 +165,7 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     assert max(map(len, lines)) <= columns
 
 
-@pytest.mark.parametrize(("width", "height", "titles"), [(80, 24, 1), (100, 50, 2), (200, 200, 4)])
+@pytest.mark.parametrize(("width", "height", "titles"), [(80, 24, 1), (100, 56, 2), (200, 200, 4)])
 def test_the_terminal_adds_only_what_fits_its_screen(width, height, titles, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setenv("LINES", str(height))

@@ -20,7 +20,11 @@ def costs_of(cell: ScoredCell) -> dict[str, Estimate]:
         costs["batched_token_seconds"] = sum(solo) / tokens if tokens else None
     if image_tokens and len(image_tokens) == len(records):
         costs["image_tokens"] = fmean(image_tokens)
-    costs["latency_seconds"] = cell.latency_seconds
+    if timing := cell.timing:
+        costs["latency_seconds"] = timing.seconds
+        costs["token_seconds"] = timing.token_seconds
+        costs["first_token_seconds"] = timing.first_token_seconds
+        costs["peak_bytes"] = timing.peak_bytes
 
     in_the_sweep = {"gpu_seconds": Estimate(sum(shared), n=len(shared))} if shared else {}
     return in_the_sweep | {name: Estimate(value, n=len(records)) for name, value in costs.items() if value is not None}

@@ -31,7 +31,7 @@ class ScoredCell:
     rows: list[Scored]
     failures: list[tuple[Sample, str]] = field(default_factory=list)  # samples that failed, and why
     error: str | None = None  # why the whole cell failed
-    latency_seconds: float | None = None  # a sample, measured apart: batch 1, nothing shared, no store
+    timing: Record | None = None  # of a sample, measured apart: batch 1, nothing shared, no store
     # What made the stored answers, as far as it was recorded.
     versions: dict[str, list[str]] = field(default_factory=dict)
     hardware: list[str] = field(default_factory=list)
@@ -67,6 +67,8 @@ class Sweep(Generic[CellKind]):
     versions: dict[str, str] = field(default_factory=dict)
     reference: str | None = None  # the method that the others are compared with; None is the baseline
     paper: dict[str, Any] | None = None  # the experiment's `paper` settings: a published table and its layout
+    columns: Sequence[str] = ()  # of the main table, if the user chose them
+    rows: Sequence[str] = ()  # those that come first
 
     def in_memory(self) -> "Sweep[ScoredCell]":
         """With all its cells scored at once."""

@@ -119,7 +119,7 @@ def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
     """Score the cells one by one. Only a reference stays in memory, until the last cell that needs it."""
     places = find_places(sweep.cells)
     references = find_references(sweep.cells, places, sweep.reference)
-    columns = list(map(ChosenColumn.parse, ()))
+    columns = list(map(ChosenColumn.parse, sweep.columns))
     groups = defaultdict(list)
     for number, place in enumerate(places):
         groups[place.benchmark, place.block].append(number)
@@ -141,8 +141,8 @@ def conclude(numbered: dict[int, Summary], sweep: Sweep) -> Findings:
     """Take the means over seeds, choose the main table's columns, and correct all p-values."""
     cells = [numbered[number] for number in sorted(numbered)]
     placed = _over_seeds(cells)
-    columns = _usual_columns(placed)
-    findings = Findings(cells, placed, columns, ordered_rows([each.place.contender for each in placed], ()))
+    columns = _chosen_columns(placed, sweep.columns) if sweep.columns else _usual_columns(placed)
+    findings = Findings(cells, placed, columns, ordered_rows([each.place.contender for each in placed], sweep.rows))
 
     # A comparison outside the main table is one of very many, and is corrected for them all.
     compared = [*cells, *findings.means]
@@ -220,6 +220,7 @@ def _summarise_cell(cell: ScoredCell, place: Place, chosen: Sequence[Measure]) -
         estimates=estimate([whole]),
         splits={split: estimate([part]) for split, part in parts.items() if part.ids},
         costs=costs_of(cell),
+        timed_on=cell.timing.hardware if cell.timing else None,
         chosen=chosen,
     )
 

@@ -72,7 +72,7 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
         rows,
         failed,
         cell.error or failures.get(str(cell.label)) or untimed,
-        timing.seconds if timing else None,
+        timing,
         *origin(cell, store),
         seeded=cell.seeded,
     )

@@ -62,7 +62,7 @@ def combined(folders: Sequence[Path], asked: Sequence[Config], overridden: Seque
     agreed = {key: _common(runs, key) for key in LAYOUT if key not in overridden}
     layout = run_settings([asked[0] | agreed])
     paper = _common(runs, "paper")
-    return Sweep(settings.name, command, cells, note, {}, layout.reference, paper)
+    return Sweep(settings.name, command, cells, note, {}, layout.reference, paper, layout.columns, layout.rows)
 
 
 def _common(runs: dict[Path, SavedRun], key: str) -> Any:

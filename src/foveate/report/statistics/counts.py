@@ -7,11 +7,14 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from foveate.benchmarks.base import ratio
 from foveate.benchmarks.linking import linked
+from foveate.benchmarks.scoring.captions import WORD
 from foveate.report.inputs import Scored, ScoredCell
 from foveate.report.metrics import metric
 
 Metrics = Callable[[Mapping[str, NDArray]], dict[str, NDArray]]  # as `Benchmark.metrics`
+LENGTH_COUNTS = ("words of captions", "captions with words counted")
 
 
 @dataclass
@@ -32,7 +35,9 @@ class Counts:
         metrics = cell.benchmark.metrics if cell.rows else lambda totals: {}
         counts = replace(cls.of_rows(cell.rows, metrics), seeded=cell.seeded)
         is_the_users = not metrics.__module__.startswith("foveate.")
-        return counts._in_percent() if is_the_users and counts.ids else counts
+        if is_the_users and counts.ids:
+            counts = counts._in_percent()
+        return counts if "length" in counts.names else counts._with_length(cell.rows)
 
     @classmethod
     def of_rows(cls, rows: Iterable[Scored], metrics: Metrics) -> "Counts":
@@ -45,6 +50,22 @@ class Counts:
         images = [row.sample.bundle or row.image for row in scored]
         pictures = [row.image for row in scored] if any(row.sample.bundle for row in scored) else []
         return cls(metrics, [row.sample.id for row in scored], images, names, values, pictures=pictures)
+
+    def _with_length(self, rows: Iterable[Scored]) -> "Counts":
+        """Captions get the metric `length` even if their benchmark does not count words."""
+        captions = {row.sample.id: row.record.prediction for row in rows if row.sample.task == "caption"}
+        if captions.keys().isdisjoint(self.ids):
+            return self
+        words = [(len(WORD.findall(captions[key])), 1) if key in captions else (np.nan, np.nan) for key in self.ids]
+
+        def with_length(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
+            own = self.metrics({name: total for name, total in totals.items() if name not in LENGTH_COUNTS})
+            if "length" in own or not totals.keys() >= set(LENGTH_COUNTS):
+                return own
+            return own | {"length": ratio(*(totals[name] for name in LENGTH_COUNTS))}
+
+        names = [*self.names, *LENGTH_COUNTS]
+        return replace(self, metrics=with_length, names=names, values=np.hstack([self.values, words]))
 
     def _in_percent(self) -> "Counts":
         """A known rate that is above 1 neither on any image nor on all together is a fraction."""
