@@ -11,9 +11,9 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 # With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
-BENCHES := commands host judge scoring tiles
+BENCHES := commands tables host judge scoring tiles
 
-.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals spacy-model
+.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals reproduce-general spacy-model
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
@@ -50,6 +50,9 @@ reproduce-adaiat-quality: $(VENV)/has-openchair $(if $(DRY),,spacy-model)
 
 spacy-model: $(VENV)/has-openchair
 	$(BIN)/python scripts/install_spacy_model.py
+
+reproduce-general: $(VENV)/has-hub
+	$(RUN) experiment=general
 
 reproduce-rivals: $(VENV)/has-hub
 	-$(if $(MODELS),$(call calibrate))
