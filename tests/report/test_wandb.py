@@ -32,6 +32,11 @@ class Service(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         query, variables = request.get("query", ""), request.get("variables") or {}
         data = {"project": None}
+        if "upsertBucket" in query and variables.get("name") in self.server.deleted:
+            self.send_response(410)
+            self.end_headers()
+            self.wfile.write(b'{"errors": [{"message": "run was previously created and deleted"}]}')
+            return
         if "upsertBucket" in query:
             project = {"name": "foveate", "entity": {"name": "me"}}
             data = {"upsertBucket": {"bucket": {"id": "id", "name": variables.get("name"), "project": project}}}
@@ -70,7 +75,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def service(server):
-    server.requests, server.down = [], False
+    server.requests, server.down, server.deleted = [], False, set()
     return server
 
 
@@ -164,6 +169,19 @@ def test_online_runs_and_their_dashboard_are_sent_once(tmp_path, service):
     assert all(part in view["spec"] for part in ('"mine"', "difference/accuracy_low", "solo_seconds", "samples"))
     assert offline_runs(tmp_path) == []
     assert len(list(tmp_path.glob("wandb/run-*"))) == 2
+
+
+def test_a_run_that_was_deleted_on_the_server_gets_a_new_id_and_keeps_it(tmp_path, service):
+    def ids_sent(samples):
+        service.requests.clear()
+        write_report(sweep(two_by_two(tmp_path, samples=samples, dashboard=False, timeout_seconds=20)[0]), tmp_path)
+        sent = [request["variables"] for request in service.requests if "upsertBucket" in request.get("query", "")]
+        return {each["name"] for each in sent if each.get("name")}
+
+    service.deleted = ids_sent(samples=1)
+    (new_id,) = ids_sent(samples=2) - service.deleted
+    assert ids_sent(samples=3) == {new_id}
+    assert offline_runs(tmp_path) == []
 
 
 def test_the_logger_is_checked_before_a_run(monkeypatch):

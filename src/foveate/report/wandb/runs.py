@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -117,31 +118,54 @@ class Uploader:
 
     def remember(self, key: str, content: Any) -> None:
         self.logged[key] = self.stamp(content)
+        self.save_ledger()
+
+    def save_ledger(self) -> None:
         with replacing(self.ledger) as scratch:
             scratch.write_text(json.dumps(self.logged))
 
     def log(self, cell: Summary, name: str) -> None:
-        run_id = _digest(self.group, cell.identity, *cell.label.texts.values())
+        key = _digest(self.group, cell.identity, *cell.label.texts.values())
         summary = run_summary(cell)
-        if self.logged.get(run_id) == self.stamp(summary):
+        if self.logged.get(key) == self.stamp(summary):
             return
-        superseded = list(self.ledger.parent.glob(f"offline-run-*-{run_id}"))
+        superseded = list(self.ledger.parent.glob(f"offline-run-*-{self.run_id(key)}"))
         try:
-            folder = self.send(cell, name, run_id, summary)
+            folder = self.send(self.start(cell, name, key), cell, summary)
         except Exception as error:
             if self.mode != "online":
                 raise
             _warn(f"{describe(error)}. Logging offline; rerun, or use `wandb sync` on {self.ledger.parent}/offline-*")
             self.mode = "offline"
-            if self.wandb.run is None:  # not under the caller's own run
-                with suppress(Exception):
-                    self.wandb.teardown()  # wandb's helper process keeps the failed run's id, or has died
+            self.forget_failure()
             return self.log(cell, name)
         for stale in set(superseded) - {folder}:
             shutil.rmtree(stale)
-        self.remember(run_id, summary)
+        self.remember(key, summary)
 
-    def send(self, cell: Summary, name: str, run_id: str, summary: dict[str, Any]) -> Path:
+    def run_id(self, key: str) -> str:
+        return self.logged.get(f"id of {key}", key)
+
+    def forget_failure(self) -> None:
+        if self.wandb.run is None:  # not under the caller's own run
+            with suppress(Exception):
+                self.wandb.teardown()  # wandb's helper process keeps the failed run's id, or has died
+
+    def start(self, cell: Summary, name: str, key: str) -> Any:
+        """The cell's run. The server never takes a deleted run's id again, so a refused id gives way to a new one."""
+        try:
+            return self.open_run(cell, name, self.run_id(key))
+        except self.wandb.errors.CommError:
+            if self.mode != "online":
+                raise
+        self.forget_failure()
+        run = self.open_run(cell, name, uuid.uuid4().hex[:20])
+        _warn(f"the server refused the run {self.run_id(key)}, which may have been deleted; {run.id} takes its place")
+        self.logged[f"id of {key}"] = run.id
+        self.save_ledger()
+        return run
+
+    def open_run(self, cell: Summary, name: str, run_id: str) -> Any:
         timeout = self.logger["timeout_seconds"]
         settings = self.wandb.Settings(
             **dict.fromkeys(("init_timeout", "login_timeout", "finish_timeout"), timeout),
@@ -150,7 +174,7 @@ class Uploader:
             console="off",
             x_disable_stats=True,  # they would describe the report, not the run
         )
-        run = self.wandb.init(
+        return self.wandb.init(
             entity=self.entity,
             project=self.logger["project"],
             group=self.group,
@@ -163,6 +187,8 @@ class Uploader:
             config=cell.config | {"cell": cell.label.texts},
             settings=settings,
         )
+
+    def send(self, run: Any, cell: Summary, summary: dict[str, Any]) -> Path:
         folder = Path(run.dir).parent
         failed = True
         try:
