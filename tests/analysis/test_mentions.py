@@ -86,6 +86,16 @@ def test_nothing_is_written_from_few_mentions_or_an_incomplete_run(foveate, capt
     assert not Path(FILE).exists()
 
 
+def test_one_failed_image_in_a_hundred_is_left_out(foveate, captions, caplog):
+    overrides, _ = captions
+    rows = Path("data.jsonl").read_text().splitlines()
+    Path("broken.png").write_text("no picture")
+    Path("data.jsonl").write_text("\n".join([*rows * 17, rows[0].replace("0.png", "broken.png")]))
+    assert foveate("calibrate", *overrides, "min_mentions=1") == 0
+    assert "only 102 of 103" in caplog.text
+    assert read_statistics(FILE).provenance["counts"]["images"] == 102
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -54,6 +55,17 @@ def test_a_dry_run_of_table_1_names_the_device_the_fit_and_the_downloads(here, g
     assert not downloads
 
 
+def test_a_card_without_bfloat16_gets_float16_and_refuses_bfloat16(here, gpu, downloads, capsys):
+    gpu(capability=(7, 5))
+    assert foveate("run", "experiment=demo", "--dry-run") == 0
+    printed = capsys.readouterr().out
+    assert "in float16 on cuda" in printed
+    assert "the Fake GPU has no bfloat16" in printed
+    for dry_run in ([], ["--dry-run"]):
+        assert "has no bfloat16: set dtype=float16" in foveate("run", "experiment=demo", "dtype=bfloat16", *dry_run)
+    assert not downloads
+
+
 def test_a_dry_run_on_a_laptop_says_what_is_too_large_without_failing(here, downloads, capsys, monkeypatch):
     monkeypatch.setattr("foveate.hardware.host_memory_bytes", lambda: 8 * 10**9)
     assert foveate("run", "model=llava-1.5-7b", "device=cpu", "--dry-run") == 0
@@ -75,6 +87,35 @@ def test_make_takes_a_torch_build(tmp_path):
     command = ["make", "--dry-run", "demo", "TORCH=cu126", f"VENV={tmp_path}/venv"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     assert 0 <= printed.find("/whl/cu126") < printed.find("--editable")
+
+
+def make(*arguments):
+    return subprocess.run(["make", *arguments], cwd=Path(__file__).parents[2], text=True, capture_output=True)
+
+
+def write_program(path, commands):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{commands}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.slow
+def test_make_replaces_a_venv_of_too_old_a_python(tmp_path):
+    old_python = tmp_path / "bin/python"
+    write_program(old_python, "exit 1")  # its answer to whether it has the right version
+    write_program(tmp_path / "bin/pip", "exit 1")
+    (tmp_path / "pyvenv.cfg").touch()
+    target = (f"{tmp_path}/python-checked", f"VENV={tmp_path}")
+    assert "needs Python 3.11" in make(*target, f"PYTHON={old_python}").stdout
+    assert make(*target, f"PYTHON={sys.executable}").returncode == 0
+    assert subprocess.check_output([old_python, "-c", "print(1)"]) == b"1\n"
+
+
+@pytest.mark.parametrize("target", ["reproduce-adaiat", "reproduce-adaiat-ablations", "reproduce-rivals"])
+def test_make_goes_on_to_the_table_after_a_failed_calibration(target, tmp_path):
+    write_program(tmp_path / "bin/foveate", 'echo "did $1"; test "$1" = run')
+    made = make(target, "MODELS=llava-1.5-13b", f"VENV={tmp_path}", f"--assume-old={tmp_path}/has-hub")
+    assert re.findall(r"did (\w+)", made.stdout) == ["calibrate", "run"]
 
 
 @pytest.mark.parametrize(("experiment", "dtype"), [("carve_table1", "bfloat16"), ("adaiat_table1", "float16")])
