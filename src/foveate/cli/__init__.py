@@ -16,6 +16,7 @@ COMMANDS = {
     "run": "generate, score and report: model=M method=X dataset=D, -m for a sweep, or experiment=E",
     "score": "score any tool's predictions: dataset=D predictions=FILE",
     "report": "rebuild a run's tables and page, or combine those of several runs: DIR [DIR ...]",
+    "figure": "draw one sample with each method's answer, as a PDF: DIR [sample=ID] [word=W]",
     "prepare": "download and check what a run needs: dataset=D [model=M method=X], or experiment=E",
     "calibrate": "measure AdaIAT's statistics for a model",
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
@@ -82,7 +83,7 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
     if command == "ask":
         operands = _images_and_question(options.overrides)
         options.overrides = options.overrides[len(operands) :]
-    if command == "report":
+    if command in ("report", "figure"):
         operands = [text for text in options.overrides if "=" not in text or Path(text).is_dir()]
         options.overrides = [text for text in options.overrides if text not in operands]
         if len(operands) > 1:

@@ -1,6 +1,7 @@
 """What each command does. Each returns whether it fully succeeded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from foveate.errors import InputError
 from foveate.images import ImageFile, load_image
 from foveate.models.checkpoint.description import locate
 from foveate.report.inputs import Sweep
+from foveate.report.layout import check_layout
 from foveate.runs import execute
 from foveate.runs.combine import combined
 from foveate.runs.judging import prepare_judging
@@ -78,23 +80,42 @@ def score(invocation: Invocation) -> bool:
 
 
 def report(invocation: Invocation) -> bool:
-    settings = run_settings(invocation.configs)
-    _check_logger(settings)
+    _check_logger(run_settings(invocation.configs))
+    with _saved_sweep(invocation, list(map(key_of, invocation.overrides))) as (sweep, output):
+        return _report(sweep, output)
+
+
+def figure(invocation: Invocation) -> bool:
+    from foveate.cli.figure import OWN_KEYS, draw_figures
+
+    refuse_ineffective(invocation.overrides, ("reference", "columns", "pictures", "logger"), "on `foveate figure`")
     keys = list(map(key_of, invocation.overrides))
+    here = Path.cwd()
+    with _saved_sweep(invocation, [key for key in keys if key not in OWN_KEYS]) as (sweep, output):
+        draw_figures(sweep, invocation.configs, keys, here, output)
+    return True
+
+
+@contextmanager
+def _saved_sweep(invocation: Invocation, keys: list[str]) -> Iterator[tuple[Sweep, Path]]:
+    """The run in one folder, or those of several combined, and the held folder to write into."""
+    settings = run_settings(invocation.configs)
     folders = list(dict.fromkeys(Path(name).expanduser() for name in invocation.operands)) or [settings.output]
     rebuilds_one = not invocation.operands or (len(folders) == 1 and "output" not in keys)
     if rebuilds_one:
         saved_run(folders[0])  # before anything is written there
         output = folders[0].resolve()
         with holding(output), restored(output, invocation.configs, keys) as sweep:
-            return _report(sweep, output)
+            check_layout(sweep.cells, sweep.columns, sweep.rows)
+            yield sweep, output
+        return
 
     if (settings.output / "run.json").exists():
         raise InputError(f"{settings.output} holds a run of its own: set output= to a new folder for the joint report")
     sweep = combined(folders, invocation.configs, keys, invocation.text)
     execute.check_report(settings, sweep.cells)
     with holding(settings.output):
-        return _report(sweep, settings.output)
+        yield sweep, settings.output
 
 
 def ask(invocation: Invocation) -> bool:

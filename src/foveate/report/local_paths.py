@@ -4,8 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from copy import copy
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -45,10 +44,8 @@ class PathHider:
             return {self._hidden(key): self._hidden(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return getattr(value, "_make", type(value))(map(self._hidden, value))
-        if is_dataclass(value):
-            value = copy(value)
-            for field in fields(value):
-                setattr(value, field.name, self._hidden(getattr(value, field.name)))
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{each.name: self._hidden(getattr(value, each.name)) for each in fields(value)})
         return value
 
     def _name(self, found: re.Match[str]) -> str:

@@ -11,13 +11,14 @@ class Metric(NamedTuple):
     rate: bool = False  # a percentage
     finer: bool = False  # its differences need one more digit
     meaning: str = ""  # spells out an abbreviated title
+    unit: float = 1  # of the title, in the metric's own: 1e-3 for seconds shown as ms
 
     @property
     def arrow(self) -> str:
         return {1: "↑", -1: "↓", 0: ""}[self.better]
 
     def show(self, value: float) -> str:
-        return f"{value:z.{self.digits}f}"
+        return f"{value / self.unit:z.{self.digits}f}"
 
     def show_change(self, value: float) -> str:
         digits = self.digits + 1 if self.finer else self.digits
@@ -54,10 +55,16 @@ METRICS = {
     "self_bleu": Metric("Self-BLEU", 3, -1, meaning="BLEU of a caption's sentences against its others"),
     "bertscore": Metric("BERTScore", 2, 1, rate=True, meaning="F1 against a person's description, in percent"),
     "under_two_sentences": Metric("Under two sentences", 1, rate=True),
-    "length": Metric("Length", 1),
+    "length": Metric("Length", 1, meaning="mean number of words in a caption"),
     "target_kept": Metric("Target kept", 1, 1, rate=True),
     "magnification": Metric("Magnification", 1),
     "latency_seconds": Metric("Latency (s)", 2, -1, meaning="seconds a sample, measured alone at batch size 1"),
+    "sample_seconds": Metric("Time a sample (s)", 3, -1),
+    "batched_token_seconds": Metric("Time a token, in batches (ms)", 1, -1, unit=1e-3),
+    "token_seconds": Metric("Time a token (ms)", 1, -1, unit=1e-3),
+    "first_token_seconds": Metric("First token (ms)", 0, -1, unit=1e-3),
+    "peak_bytes": Metric("Peak memory (GB)", 2, -1, unit=1e9),
+    "image_tokens": Metric("Image tokens", 0),
     "accuracy_std": Metric("Std dev", 1),
     "relative_gain": Metric("Relative gain (%)", 2, 1),
 }
@@ -73,7 +80,7 @@ MAIN_METRICS = (
     ("score", ("score",)),
     ("figure_accuracy", ("accuracy",)),
     ("accuracy", ("accuracy", "f1")),
-    ("distinct_1", ("distinct_1", "distinct_2", "length")),
+    ("distinct_1", ("distinct_1", "distinct_2")),
 )
 # The splits that papers give columns of their own: POPE's, MME's and HR-Bench's.
 MAIN_SPLITS = {
@@ -101,11 +108,9 @@ def metric(name: str) -> Metric:
 
 def main_metrics(names: Collection[str]) -> list[str]:
     """Those of a benchmark's metrics, given headline first, that papers quote."""
-    headline = list(names)[:1]
-    for telltale, shown in MAIN_METRICS:
-        if telltale in names:
-            return list(dict.fromkeys(headline + [name for name in shown if name in names]))
-    return headline
+    quoted = next((shown for telltale, shown in MAIN_METRICS if telltale in names), ())
+    wanted = [*list(names)[:1], *quoted, "length"]  # short captions flatter every count of hallucinations
+    return [name for name in dict.fromkeys(wanted) if name in names]
 
 
 def main_measures(names: Collection[str], splits: Collection[str]) -> list[Measure]:

@@ -108,6 +108,8 @@ class QuestionSet(Questions):
 
     @cached_property
     def entries(self) -> list[Entry]:
+        if self.local and not self.local.exists():
+            raise InputError(f"{self.name} is not at {self.local}: set data= or dataset.path= to where it is")
         if self.local:
             return list(self.read(self.local))
         if self.on_hub:

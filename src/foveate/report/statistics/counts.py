@@ -12,6 +12,7 @@ from foveate.benchmarks.linking import linked
 from foveate.benchmarks.scoring.captions import WORD
 from foveate.report.inputs import Scored, ScoredCell
 from foveate.report.metrics import metric
+from foveate.thoughts import split_thought
 
 Metrics = Callable[[Mapping[str, NDArray]], dict[str, NDArray]]  # as `Benchmark.metrics`
 LENGTH_COUNTS = ("words of captions", "captions with words counted")
@@ -53,7 +54,8 @@ class Counts:
 
     def _with_length(self, rows: Iterable[Scored]) -> "Counts":
         """Captions get the metric `length` even if their benchmark does not count words."""
-        captions = {row.sample.id: row.record.prediction for row in rows if row.sample.task == "caption"}
+        said = {row.sample.id: row.record.prediction for row in rows if row.sample.task == "caption"}
+        captions = {key: split_thought(text)[1] for key, text in said.items()}
         if captions.keys().isdisjoint(self.ids):
             return self
         words = [(len(WORD.findall(captions[key])), 1) if key in captions else (np.nan, np.nan) for key in self.ids]
