@@ -29,8 +29,9 @@ from benchmarking import (
 from PIL import Image
 
 from foveate.benchmarks.demo import FOLDER
+from foveate.engine.contexts import Context
 from foveate.engine.costs import Ledger
-from foveate.engine.generations import Context, Generation
+from foveate.engine.generations import Generation
 from foveate.engine.memory import Budget
 from foveate.engine.passes import Decoding
 from foveate.engine.scheduler import Scheduler

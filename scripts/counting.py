@@ -11,12 +11,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from foveate.engine.contexts import Context
 from foveate.engine.costs import Ledger
 from foveate.engine.decode import DecodeBatch
 from foveate.engine.edits import Edit
-from foveate.engine.generations import Context, Generation, Step
+from foveate.engine.generations import Generation
 from foveate.engine.memory import RESERVED_BYTES, Budget
 from foveate.engine.scheduler import Scheduler
+from foveate.engine.steps import Step
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
 

@@ -6,23 +6,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from foveate.api.reply import Reply
     from foveate.api.vlm import Vlm, load, wrap
-    from foveate.engine.edits import Companion, Keys, Prediction
+    from foveate.engine.edits import ActsFrom, Companion, Edit, Keys, Prediction
+    from foveate.engine.memos import Memo
     from foveate.engine.passes import Call, Decoding, Pass, Plan, Result
-    from foveate.errors import InputError, check_flags
+    from foveate.engine.tokens import Tokens
+    from foveate.errors import InputError, check, check_flags
     from foveate.methods.base import (
         Answer,
         AttentionSteering,
         ContrastiveSteering,
         EarlyExitSteering,
+        Layers,
         LayerSteering,
         Method,
         Question,
         Steering,
+        WindowSteering,
+        as_window,
+        check_depth,
         check_number,
     )
+    from foveate.models.checkpoint.description import Shape
     from foveate.models.input_format import InputFormat
+    from foveate.models.towers import Tower
 
 __all__ = [
+    "ActsFrom",
     "Answer",
     "AttentionSteering",
     "Call",
@@ -30,10 +39,13 @@ __all__ = [
     "ContrastiveSteering",
     "Decoding",
     "EarlyExitSteering",
+    "Edit",
     "InputError",
     "InputFormat",
     "Keys",
     "LayerSteering",
+    "Layers",
+    "Memo",
     "Method",
     "Pass",
     "Plan",
@@ -41,14 +53,31 @@ __all__ = [
     "Question",
     "Reply",
     "Result",
+    "Shape",
     "Steering",
+    "Tokens",
+    "Tower",
     "Vlm",
+    "WindowSteering",
+    "as_window",
+    "check",
+    "check_depth",
     "check_flags",
     "check_number",
     "load",
     "wrap",
 ]
-_HOMES = ("errors", "engine.passes", "engine.edits", "methods.base", "api.reply", "api.vlm")  # lightest first
+# The lightest come first.
+_HOMES = (
+    "errors",
+    "engine.passes",
+    "engine.edits",
+    "methods.base",
+    "api.reply",
+    "api.vlm",
+    "engine.tokens",
+    "models.towers",
+)
 
 
 def __getattr__(name: str) -> Any:

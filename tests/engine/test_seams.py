@@ -10,7 +10,7 @@ import torch
 from harness import counting, outcomes, picture, question, raw, run, toy
 
 from foveate import Call, Companion, InputFormat, Steering
-from foveate.engine import groups
+from foveate.engine import editors
 from foveate.methods.deco import Deco
 
 ASKED = question(picture(0, (150, 90)), "Is there a dog?", 4)
@@ -105,7 +105,7 @@ def test_an_edit_with_exits_is_given_few_rows_at_a_time(monkeypatch):
     together = run(model, jobs)
     assert max(len(prediction.logits) for prediction, _ in observer.seen) == 5
     observer.seen.clear()
-    monkeypatch.setattr(groups, "MAX_EXIT_LOGITS", 2 * 2 * model.language.vocabulary)
+    monkeypatch.setattr(editors, "MAX_EXIT_LOGITS", 2 * 2 * model.language.vocabulary)
     assert run(model, jobs) == together
     assert max(len(prediction.logits) for prediction, _ in observer.seen) == 2
 

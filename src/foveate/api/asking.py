@@ -97,9 +97,9 @@ def _reply(query: Query, depth: int, *images: Image) -> Plan[Reply]:
 def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
     """The answer, with its own mean attention in CARVE's layers as the map."""
     first, last = (min(layer, depth - 1) for layer in cell.spec.model.carve_layers or (0, depth))
-    edit = cell.method if isinstance(cell.method, Steering) else cell.steer
+    steered = question.steered(cell.method) if isinstance(cell.method, Steering) else question
     search = cell.method if isinstance(cell.method, Opera) else None
-    (result,) = yield [question.ask(edit=edit, search=search, watch=range(first, last + 1))]
+    (result,) = yield [steered.ask(search=search, watch=range(first, last + 1))]
     answer = yield from cell.method(question)  # the same pass, so it is not run again
     return dataclasses.replace(answer, focus=Focus(result.attention.mean((0, 1)), result.window))
 

@@ -5,12 +5,10 @@ from typing import Any
 
 from foveate.config.hooks import refuse_unused_methods
 from foveate.config.settings import CellSpec, Component
-from foveate.engine.edits import overrides
+from foveate.engine.edits import HOOKS, overrides
 from foveate.errors import InputError, describe
 from foveate.methods.base import Method, Steering
 from foveate.store import sources
-
-HOOKS = ("attend", "hidden", "rescore", "rescore_from")  # through which a steering method acts
 
 
 def find_class(path: str) -> Any:
@@ -42,8 +40,8 @@ def build_methods(spec: CellSpec) -> tuple[Method, Steering | None]:
     steer = _build_method(spec.steer, "steer")
     if not isinstance(steer, Steering):
         raise InputError(f"steer={spec.steer.name} is not a steering method")
-    if isinstance(method, Steering):
-        raise InputError(f"method={spec.method.name} steers already; steer= goes with an image method")
+    if type(steer).__call__ is not Steering.__call__:
+        raise InputError(f"steer={spec.steer.name} has a `__call__` of its own, which only method= runs")
     return method, steer
 
 
@@ -55,7 +53,7 @@ def _build_method(component: Component, group: str) -> Method:
     if not isinstance(method, Method):
         raise InputError(f"{component.target} must derive from foveate.Method or foveate.Steering")
     if isinstance(method, Steering) and not _can_act(method):
-        raise InputError(f"{component.target} would do nothing: it defines none of {', '.join(HOOKS)}")
+        raise InputError(f"{component.target} would do nothing: it uses none of {', '.join(HOOKS)}")
     if isinstance(method, Steering):
         refuse_unused_methods(method)
     return method
@@ -63,7 +61,7 @@ def _build_method(component: Component, group: str) -> Method:
 
 def _can_act(steering: Steering) -> bool:
     has_own_call = type(steering).__call__ is not Steering.__call__
-    return has_own_call or any(overrides(steering, hook) for hook in HOOKS)
+    return has_own_call or any(overrides(steering, hook) for hook in (*HOOKS, "prepared_for"))
 
 
 def _lacks_dataclass(factory: Any) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from foveate.engine import sampling
-from foveate.engine.generations import Branch, Generation, Step
+from foveate.engine.generations import Branch, Generation
 from foveate.engine.kv import KvPool
 from foveate.engine.searches import Attention, Outlook, SearchResult, Start, TokenNode
+from foveate.engine.steps import Step
 from foveate.errors import as_failure
 from foveate.models.runtime.language import to_device
 
@@ -26,7 +27,9 @@ class Tree:
         self._goes_back = generation.search.goes_back
         prompt = generation.contexts[0].prompt
         prompt_length = len(prompt.ids) - sum(len(places) - 1 for places in prompt.places)
-        self._searching = generation.search.run(Start(TokenNode(), prompt_length, generation.max_new_tokens, eos_ids))
+        self._begun = list(generation.branches[0].steps)  # to the search, a given beginning is part of the prompt
+        limit = generation.max_new_tokens - len(self._begun)
+        self._searching = generation.search.run(Start(TokenNode(), prompt_length + len(self._begun), limit, eos_ids))
         self.reading = next(self._searching)
         self._nodes = list(self.reading.nodes)  # on the way to an earlier reading, its ancestors
         self._at_root: Branch | None = None  # for a model that cannot take back tokens
@@ -80,7 +83,7 @@ class Tree:
         else:
             length = _last_shared_node([own_path, *(path[:-1] for path in paths)]).length
             branch = self._generation.branches[0].fork(pool)
-            branch.cut_back(pool, length)
+            branch.cut_back(pool, len(self._begun) + length)
         for other in self._generation.branches:
             other.release(pool)
         self._nodes = [own_path[length]]
@@ -114,11 +117,12 @@ class Tree:
             context = self._generation.contexts[0]
             row = step.peak_attention / step.peak_attention.sum()
             on_image = float(row[: context.length][context.is_image].sum())
-            attention = Attention(on_image, row[context.length : context.length + self._nodes[0].length])
+            first = context.length + len(self._begun)
+            attention = Attention(on_image, row[first : first + self._nodes[0].length])
         return Outlook(outlook.tokens[:count], outlook.log_probs[:count], attention)
 
     def _finish(self, found: SearchResult) -> None:
-        steps = [self._step_to(node) for node in found.node.path()[1:]]
+        steps = self._begun + [self._step_to(node) for node in found.node.path()[1:]]
         self._generation.found = found
         self._generation.finish(steps, self._eos_ids)
 
@@ -132,11 +136,12 @@ class Ranking:
     """The likeliest next tokens of all the searches' rows in one decode step, from one top-k."""
 
     def __init__(self, branches: Sequence[Branch], scores: Tensor, eos_ids: frozenset[int]) -> None:
-        rows = [row for row, branch in enumerate(branches) if branch.generation.search]
+        rows = [row for row, branch in enumerate(branches) if branch.searches]
         self._branches = [branches[row] for row in rows]
         self._trees: dict[Generation, Tree] = {}
         for generation in dict.fromkeys(branch.generation for branch in self._branches):
-            generation.tree = generation.tree or Tree(generation, eos_ids)
+            if not isinstance(generation.tree, Tree):
+                generation.tree = Tree(generation, eos_ids)
             self._trees[generation] = generation.tree
         if not rows:
             return

@@ -231,8 +231,8 @@ class Ledger:
         for generation in generations:
             generated = sum(len(branch.steps) for branch in generation.branches) / len(generation.branches)
             for context in generation.contexts:
-                prefixes[context.prefix_key] = context.prompt.prefix_length
-                keys[generation] += context.length - context.prompt.prefix_length + generated
+                prefixes[context.prefix_key] = context.shared_prefix
+                keys[generation] += context.length - context.shared_prefix + generated
                 readers[self._cell_of(generation), context.prefix_key].append(generation)
         all_keys = sum(keys.values()) + sum(prefixes.values())
         for (_, prefix), sharing in readers.items():

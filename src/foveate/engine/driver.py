@@ -32,7 +32,7 @@ OPEN_IMAGE_BYTES_ON_CPU = 6 * 10**8  # the model needs host memory too, and a wi
 class Answering(NamedTuple):
     """The passes that a job yielded last, which are those that answer."""
 
-    image_tokens: float  # in one of them, on average
+    image_tokens: float  # in one of them and in one layer, on average
     later_tokens: int  # those after each one's first
     later_seconds: float  # of the steps after each one's first
 
@@ -229,7 +229,7 @@ class Engine:
         if job.error or not served:
             return None
         return Answering(
-            fmean(sum(map(len, generation.contexts[0].prompt.places)) for generation in served),
+            fmean(generation.contexts[0].image_tokens for generation in served),
             sum(len(generation.steps[1:]) for generation in served),
             sum(map(self._ledger.later_seconds, served)),
         )

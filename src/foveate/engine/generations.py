@@ -1,75 +1,26 @@
 """The state of one distinct pass, from the queue to its last token."""
 
+import hashlib
 from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
-from foveate.engine.edits import Edit, edit_key
+from foveate.engine.contexts import Context
+from foveate.engine.edits import Edit, edit_key, together
 from foveate.engine.kv import KvPool, KvSequence
 from foveate.engine.passes import Decoding
 from foveate.engine.searches import Search, SearchResult
-from foveate.models.inputs import Features, Prompt
-
-if TYPE_CHECKING:
-    from foveate.engine.branching import Tree
+from foveate.engine.steps import Post, Step, Watch
 
 
-@dataclass(frozen=True)
-class Watch:
-    """What is kept of the last attention row at each step."""
-
-    layers: tuple[int, ...] = ()  # sorted
-    per_head: bool = False
-    head_maps: bool = False
-    peak_layer: int | None = None  # for a search: where to take the maximum over heads
-
-
-@dataclass(eq=False)
-class Step:
-    """One generated token, and what was asked to be seen of it."""
-
-    token: int
-    log_prob: float
-    edited: bool  # whether the edit has changed anything up to here
-    attention: NDArray | None = None  # [layer, image token]
-    heads: NDArray | None = None  # [layer, head, 2]
-    head_maps: NDArray | None = None  # [layer, head, image token]
-    tracked: NDArray | None = None  # [2, token]: logits and log-probabilities
-    peak_attention: NDArray | None = None  # [key]
-
-
-@dataclass(eq=False)
-class Context:
-    """A prompt, with what every step needs to know of it."""
-
-    prompt: Prompt
-    last_features: Features | None = None  # set by prefill if the prompt's last token is part of an image
-
-    def __post_init__(self) -> None:
-        prompt = self.prompt
-        self.length = len(prompt.ids)
-        self.is_image = prompt.is_image
-        self._last_position = int(prompt.positions.max())
-        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views), prompt.watched)
-        self.prefix_key = None
-        if prompt.prefix_length:
-            self.prefix_key = (prompt.views[0].key, prompt.ids[: prompt.prefix_length].tobytes())
-
-    @cached_property
-    def distinct_ids(self) -> bytes:
-        """As int64."""
-        return np.unique(self.prompt.ids).astype(np.int64).tobytes()
-
-    def position(self, generated: int) -> NDArray[np.int64] | int:
-        """Of the token that a step reads: the prompt's last, or else the latest generated one."""
-        if generated:
-            return self._last_position + generated
-        return self.prompt.positions[..., -1]
+class RunningSearch(Protocol):
+    def release(self, pool: KvPool) -> None:
+        """Give back the KV that is not in the generation's branches."""
 
 
 @dataclass(eq=False)
@@ -85,24 +36,52 @@ class Generation:
     track: tuple[int, ...] = ()
     forced: tuple[int, ...] | None = None
     search: Search | None = None
+    begin: tuple[int, ...] = ()  # the first tokens, which are given
 
     branches: list["Branch"] = field(default_factory=list)  # while it runs
-    tree: "Tree | None" = None  # while its search runs
+    tree: RunningSearch | None = None  # while its search runs
     steps: list[Step] = field(default_factory=list)  # once it has finished
     found: SearchResult | None = None  # once its search has finished
     finished: bool = False
     error: Exception | None = None
     random: np.random.Generator | None = None
 
+    def __post_init__(self) -> None:
+        own, *companions = self.contexts
+        edit = together(self.edit)
+        self.contexts = (replace(own, edits=edit.parts, memos=edit.memos), *companions)
+        # For each of its edits, the posts at which something must change for that edit to have acted.
+        self._duties = [{(0, index)} for index in range(len(edit.parts))]
+        for number, companion in enumerate(companions, 1):
+            if companion.serves is not None:
+                self._duties[companion.serves] |= {(number, index) for index in range(companion.own_edits)}
+
+    @cached_property
+    def steering_key(self) -> Hashable:
+        """Equal for generations whose rows can go through the same hooks together."""
+        return tuple((context.serves, *map(edit_key, context.edits)) for context in self.contexts)
+
     @cached_property
     def key(self) -> Hashable:
         """Equal for generations that choose the same tokens, as far as the shorter one goes."""
         inputs = tuple(context.key for context in self.contexts)
-        seen = (self.watch.per_head, self.watch.head_maps, self.track)
+        memos = tuple(
+            (number, index, name, _digest(value))
+            for number, context in enumerate(self.contexts)
+            for index, memo in enumerate(context.memos)
+            for name, value in memo.items()
+        )
+        seen = (self.watch.per_head, self.watch.head_maps, self.watch.exits, self.track)
         search = None
         if self.search:
             search = (edit_key(self.search), self.max_new_tokens)  # the limit decides which beam wins
-        return inputs, self.decoding, self.seed, edit_key(self.edit), self.forced, seen, search
+        return inputs, self.decoding, self.seed, self.steering_key, memos, self.begin, self.forced, seen, search
+
+    def idle_edits(self, acted: frozenset[Post]) -> list[Edit]:
+        return [edit for edit, posts in zip(self.contexts[0].edits, self._duties, strict=True) if not posts <= acted]
+
+    def is_edited(self, acted: frozenset[Post]) -> bool:
+        return bool(acted) and not self.idle_edits(acted)
 
     @property
     def width(self) -> int:
@@ -129,7 +108,8 @@ class Generation:
         if self.error:
             return
         if len(steps) > 1 and steps[-1].token in eos_ids:
-            steps[-1].edited = steps[-2].edited  # steering only the EOS that follows an answer has not touched it
+            # Steering only the EOS that follows an answer has not touched it.
+            steps[-1].edited, steps[-1].acted = steps[-2].edited, steps[-2].acted
         self.steps = steps
         self.finished = True
 
@@ -148,6 +128,8 @@ class Generation:
             branch.release(pool)
         if self.tree:
             self.tree.release(pool)
+        for context in self.contexts:
+            context.features = context.unread_features = ()
         self.branches = []
         self.tree = None
         self.random = None
@@ -172,12 +154,38 @@ class Branch:
     def edited(self) -> bool:
         return bool(self.steps) and self.steps[-1].edited
 
+    @property
+    def acted(self) -> frozenset[Post]:
+        """The edits that have changed something so far. Those of the tower may have before the first step."""
+        if self.steps:
+            return self.steps[-1].acted
+        return frozenset(
+            (number, index)
+            for number, context in enumerate(self.generation.contexts)
+            for index, edit in enumerate(context.edits)
+            if any(edit_key(edit) in features.changed_by for features in context.features)
+        )
+
+    @property
+    def given_token(self) -> int | None:
+        """Its next token, if that is not its own choice."""
+        given = self.generation.forced or self.generation.begin
+        return given[len(self.steps)] if len(self.steps) < len(given) else None
+
+    @property
+    def searches(self) -> bool:
+        """Whether a search chooses its next token."""
+        return self.generation.search is not None and len(self.steps) >= len(self.generation.begin)
+
     def fork(self, pool: KvPool) -> "Branch":
         sequences = [pool.fork(sequence) for sequence in self.sequences]
         return Branch(self.generation, sequences, list(self.steps), self._tokens[:])
 
     def cut_back(self, pool: KvPool, tokens: int) -> None:
         """Return to the moment when it had this many tokens, and had read the last of them."""
+        if tokens < len(self.steps):
+            for sequence, notes in zip(self.sequences, self.steps[tokens].notes, strict=False):
+                sequence.notes = dict(notes)
         del self.steps[tokens:]
         del self._tokens[tokens:]
         for context, sequence in zip(self.generation.contexts, self.sequences, strict=True):
@@ -186,3 +194,7 @@ class Branch:
     def release(self, pool: KvPool) -> None:
         for sequence in self.sequences:
             pool.release(sequence)
+
+
+def _digest(value: Tensor) -> Hashable:
+    return value.shape, value.dtype, hashlib.sha256(value.double().contiguous().numpy().data).digest()

@@ -1,7 +1,8 @@
-"""The rows of a decode step that are edited and watched alike. They lie side by side, so the others pay nothing."""
+"""The rows of a step that are edited and watched alike. They lie side by side, so the others pay nothing."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,32 +10,39 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveate.engine.edits import Keys, Prediction, edit_key, overrides, rescores
-from foveate.engine.generations import Branch, Step
+from foveate.engine.editors import Editor
+from foveate.engine.edits import RESCORING_HOOKS
+from foveate.engine.generations import Branch
 from foveate.engine.kernels import OnDevices
-from foveate.engine.memory import is_out_of_memory
-from foveate.errors import InputError, as_failure
-from foveate.models.runtime.language import LanguageModel, to_device
+from foveate.engine.packing import Packing
+from foveate.engine.steps import Step, Watch
+from foveate.models.runtime.language import LanguageModel
 
-MAX_EXIT_LOGITS = 2**26  # numbers in one [rows, exit, vocabulary] tensor; an edit is given fewer rows at a time
+STATE_HOOKS = ("hidden", "layer_output")
+RULED_OUT = 100.0  # how far below its likeliest token an edit finds one that an earlier edit has ruled out
 
 
 class Group:
-    def __init__(self, branches: Sequence[Branch], first_row: int, keys: int) -> None:
-        # Only rows that the edit has never changed need comparing with their plain selves. They come last.
-        self.branches = sorted(branches, key=lambda branch: not branch.edited)
-        self._unchanged = slice(sum(branch.edited for branch in branches), len(branches))
-        self._changes: list[Tensor] = []  # each [unchanged rows]
+    """Some branches in one of their contexts: their own, which is the first, or a companion's."""
 
-        self.rows = slice(first_row, first_row + len(branches))
-        self.edit = branches[0].generation.edit
-        self.watch = branches[0].generation.watch
-        self.companions = len(branches[0].generation.contexts) - 1
-        self.exits = list(self.edit.early_exits()) if self.edit else []
-        self.rescores = rescores(self.edit)
-        self._attends = overrides(self.edit, "attend")
-        self._shifts = overrides(self.edit, "hidden")
+    def __init__(self, packing: Packing, rows: slice, context: int, keys: int, language: LanguageModel) -> None:
+        self.rows = rows
+        self.queries = packing.queries_of(rows)
+        self._packing = packing
         self._keys = keys
+        self.branches = [row.branch for row in packing.rows[rows]]
+        self._contexts = [row.context for row in packing.rows[rows]]
+        self.serves = self._contexts[0].serves
+        self.watch = Watch() if context else self.branches[0].generation.watch
+        posts = [(context, index) for index in range(len(self._contexts[0].edits))]
+        self.editors = [Editor(post, packing, rows, keys, language) for post in posts]
+        self.rescorers = [editor for editor in self.editors if not context and editor.hooks & {*RESCORING_HOOKS}]
+        self._exits = {*self.watch.exits, *(exit_ for editor in self.rescorers for exit_ in editor.exits)}
+
+        # What edits of whole prompts have hidden from early tokens so far, and what they delete. Bool [rows, keys].
+        self.hidden_from_early: Tensor | None = None
+        self.deleted: Tensor | None = None
+        self._hidden: Tensor | None = None  # [queries, 1, keys]
 
         self._states: dict[int, Tensor] = {}  # by exit
         self._attention: list[Tensor] = []  # for each watched layer, [rows, keys]
@@ -42,146 +50,155 @@ class Group:
         self._head_maps: list[Tensor] = []  # for each watched layer, [rows, heads, keys]
         self._peak_attention: Tensor | None = None  # [rows, keys]
 
-    def needs_weights(self, layer: int) -> bool:
-        return layer in self.watch.layers or layer == self.watch.peak_layer or self._edits_attention(layer)
+    @cached_property
+    def sizes(self) -> dict[Hashable, float]:
+        """By which the time of its hooks is billed."""
+        return {branch.generation: len(branch.generation.branches) for branch in self.branches}
 
-    def weights(self, scores: Tensor, layer: int) -> Tensor:
-        """The group's attention weights, edited and watched as it asks."""
-        weights = self._edited_weights(scores, layer) if self._edits_attention(layer) else scores.softmax(-1)
-        if layer in self.watch.layers:
-            self._attention.append(weights.mean(1))
-            if self.watch.per_head:
-                masks = torch.cat(self._masks.on(scores.device), dim=1).float()  # [rows, 2, keys]
-                self._heads.append(weights @ masks.mT / masks.sum(-1).clamp(min=1)[:, None])
-            if self.watch.head_maps:
-                self._head_maps.append(weights)
-        if layer == self.watch.peak_layer:
-            self._peak_attention = weights.amax(1)
+    @property
+    def is_plain(self) -> bool:
+        return not self.editors and self.watch == Watch()
+
+    def running(self, layer: int, *hooks: str) -> list[Editor]:
+        return [editor for editor in self.editors if editor.runs(layer, *hooks)]
+
+    def needs_weights(self, layer: int) -> bool:
+        is_watched = layer in self.watch.layers or layer == self.watch.peak_layer
+        return is_watched or self._hidden is not None or bool(self.running(layer, "attend", "hide_keys"))
+
+    def weights(self, scores: Tensor, layer: int, output: Callable[..., Tensor]) -> Tensor:
+        """The attention weights of the group's queries, edited and watched as it asks."""
+        if self._hidden is not None:
+            scores = scores.masked_fill_(self._hidden.to(scores.device), -math.inf)
+        attending, hiding = self.running(layer, "attend"), self.running(layer, "hide_keys")
+        masks = self._visible_masks(scores.device) if attending or hiding else ()
+        if len(attending) == 1:
+            weights = attending[0].attend(scores, masks, output, layer)
+        else:
+            plain = weights = scores.softmax(-1)
+            for editor in attending:
+                weights = _with_change(weights, plain, editor.attend(scores.clone(), masks, output, layer))
+        for editor in hiding:
+            self._hide(editor, editor.hide_keys(weights, masks, output, layer))
+        if layer in self.watch.layers or layer == self.watch.peak_layer:
+            self._watch(weights, layer)
         return weights
 
     def needs_state(self, depth: int) -> bool:
-        return depth in self.exits or self._edits_state(depth)
+        is_edited = depth > 0 and bool(self.running(depth - 1, *STATE_HOOKS))
+        return depth in self._exits or is_edited or bool(self._marking(depth))
 
     def visit_state(self, hidden: Tensor, depth: int) -> None:
-        """Edit and keep the group's rows of the hidden state after `depth` layers, in place."""
-        state = hidden[self.rows]
-        if self.edit and self._edits_state(depth):
-            edited = self._call(self.edit.hidden, (state.clone(), depth - 1), like=state)
-            if edited is not None:
-                self._note_changes(edited, state[self._unchanged])
-                state.copy_(edited)
-        if depth in self.exits:
-            self._states[depth] = state.clone()
+        """Edit and keep the group's part of the hidden state after `depth` layers, in place."""
+        for editor in self.running(depth - 1, *STATE_HOOKS) if depth else ():
+            editor.layer_output(hidden, depth - 1)
+        for editor in self._marking(depth):
+            editor.mark_keys(hidden, depth)
+        if depth in self._exits:
+            self._states[depth] = hidden[self._packing.newest(self.rows).on(hidden.device)].clone()
 
-    def rescore(self, logits: Tensor, companions: tuple[Tensor, ...], language: LanguageModel) -> None:
-        """Replace the group's `logits` by the edit's scores, in place."""
-        assert self.edit is not None
-        generated = to_device(np.array([[len(branch.steps)] for branch in self.branches]), logits.device)
-        kept = [self._states[depth].to(logits.device) for depth in self.exits]
-        states = torch.stack(kept, dim=1) if kept else logits.new_empty(len(logits), 0, 0)
-        scores = logits.clone()
-        rows_at_once = max(1, MAX_EXIT_LOGITS // (len(kept) * language.vocabulary)) if kept else len(logits)
-        for start in range(0, len(logits), rows_at_once):
-            rows = slice(start, start + rows_at_once)
-            others = tuple(companion[rows] for companion in companions)
-            prediction = Prediction(scores[rows], others, generated[rows], states[rows], language)
-            rescored = self._call(self.edit.rescore_from, (prediction,), like=scores[rows])
-            if rescored is None:
-                return
-            scores[rows] = rescored
-        self._note_changes(scores, logits[self._unchanged])
-        logits.copy_(scores)
-
-    def changed(self) -> list[bool]:
-        """For each row, whether the edit has changed it in this step or before."""
-        changed = np.array([branch.edited for branch in self.branches])
-        if self._changes:
-            changed[self._unchanged] = _to_host(self._changes).any(1)
-        return changed.tolist()
+    def rescore(self, logits: Tensor, companions: Sequence["Group"]) -> None:
+        """Replace the group's rows of `logits` by its edits' scores, in place. Each edit gets those of the last."""
+        scores = logits[self.rows]
+        for editor in self.rescorers:
+            others = [logits[companion.rows] for companion in companions if companion.serves == editor.post[1]]
+            states = [self._states[depth].to(logits.device) for depth in editor.exits]
+            if editor is self.rescorers[0]:
+                scores = editor.rescore(scores, others, states)
+                continue
+            is_ruled_out = scores.isneginf()
+            finite = torch.where(is_ruled_out, scores.amax(-1, keepdim=True) - RULED_OUT, scores)
+            scores = editor.rescore(finite, others, states).masked_fill(is_ruled_out, -math.inf)
+        logits[self.rows] = scores
 
     def record(self, steps: Sequence[Step]) -> None:
         """Put what was watched into each row's step."""
         if self._peak_attention is not None:
             for step, peaks in zip(steps, self._peak_attention.cpu().numpy(), strict=True):
                 step.peak_attention = peaks
+        if self.watch.exits:
+            all_states = _to_host([self._states[depth].float() for depth in self.watch.exits])
+            for step, states in zip(steps, all_states, strict=True):
+                step.states = states
         if not self._attention:
             return
         attention = _to_host(self._attention)
         heads = _to_host(self._heads) if self._heads else None
         head_maps = _to_host(self._head_maps) if self._head_maps else None
-        for row, (branch, step) in enumerate(zip(self.branches, steps, strict=True)):
-            prompt = branch.generation.contexts[0].prompt
-            places = prompt.places[prompt.watched]
-            step.attention = attention[row].take(places, axis=-1)
+        for row, (context, step) in enumerate(zip(self._contexts, steps, strict=True)):
+            step.attention = context.on_watched_image(attention[row])
             if heads is not None:
                 step.heads = heads[row]
             if head_maps is not None:
-                step.head_maps = head_maps[row].take(places, axis=-1)
+                step.head_maps = context.on_watched_image(head_maps[row])
 
-    def _edits_attention(self, layer: int) -> bool:
-        return self.edit is not None and self._attends and self.edit.acts_on(layer)
+    def _marking(self, depth: int) -> list[Editor]:
+        return [editor for editor in self.editors if editor.marks(depth)]
 
-    def _edits_state(self, depth: int) -> bool:
-        return self.edit is not None and self._shifts and depth > 0 and self.edit.acts_on(depth - 1)
+    def _hide(self, editor: Editor, hidden: Tensor) -> None:
+        queries = self.queries.stop - self.queries.start
+        self._hidden = _either(self._hidden, editor.for_queries(hidden, queries)[:, None])
+        if editor.edit.acts_from() == "prompt":
+            if editor.edit.deletes_keys():
+                self.deleted = _either(self.deleted, hidden)
+            else:
+                self.hidden_from_early = _either(self.hidden_from_early, hidden)
 
-    def _edited_weights(self, scores: Tensor, layer: int) -> Tensor:
-        assert self.edit is not None
-        plain = scores[self._unchanged].softmax(-1) if self._has_unchanged_rows else None
-        keys = Keys(*self._masks.on(scores.device))
-        weights = self._call(self.edit.attend, (scores, keys, layer), like=scores)
-        if weights is None:
-            return scores.softmax(-1)
-        if plain is not None:
-            self._note_changes(weights, plain)
-        return weights
+    def _watch(self, weights: Tensor, layer: int) -> None:
+        newest = self._packing.newest(self.rows, self.queries.start).on(weights.device)
+        weights = weights[newest]
+        if layer in self.watch.layers:
+            self._attention.append(weights.mean(1))
+            if self.watch.per_head:
+                masks = torch.cat(self._masks_on(weights.device)[:2], dim=1)[newest].float()  # [rows, 2, keys]
+                self._heads.append(weights @ masks.mT / masks.sum(-1).clamp(min=1)[:, None])
+            if self.watch.head_maps:
+                self._head_maps.append(weights)
+        if layer == self.watch.peak_layer:
+            self._peak_attention = weights.amax(1)
 
-    @property
-    def _has_unchanged_rows(self) -> bool:
-        return self._unchanged.stop > self._unchanged.start
+    def _visible_masks(self, device: torch.device) -> Sequence[Tensor]:
+        if self._hidden is None:
+            return self._masks_on(device)
+        return (self._masks.on(device)[0] & ~self._hidden.to(device)).unbind()
 
-    def _note_changes(self, edited: Tensor, plain_of_unchanged: Tensor) -> None:
-        if self._has_unchanged_rows:
-            self._changes.append((edited[self._unchanged] != plain_of_unchanged).flatten(1).any(1))
-
-    def _call(self, hook: Callable[..., Tensor], arguments: tuple, like: Tensor) -> Tensor | None:
-        """A hook's result, or None if it failed. A faulty method fails its own rows and no others."""
-        try:
-            result = hook(*arguments)
-            if not isinstance(result, Tensor) or result.shape != like.shape:
-                got = f"shape {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
-                name = f"{type(self.edit).__name__}.{hook.__name__.removesuffix('_from')}"
-                raise InputError(f"{name} must return a tensor of shape {list(like.shape)}, but returned {got}")
-            return result.to(like)
-        except (Exception, SystemExit) as error:
-            if is_out_of_memory(error):
-                raise
-            for branch in self.branches:
-                branch.generation.fail(as_failure(error))
-            return None
+    def _masks_on(self, device: torch.device) -> Sequence[Tensor]:
+        return self._masks.on(device)[0].unbind()
 
     @cached_property
     def _masks(self) -> OnDevices:
-        """The fields of `Keys`."""
-        image = np.zeros((len(self.branches), 1, self._keys), dtype=bool)
-        generated = np.zeros_like(image)
-        for row, branch in enumerate(self.branches):
-            context = branch.generation.contexts[0]
-            image[row, 0, : context.length] = context.is_image
-            generated[row, 0, context.length : context.length + len(branch.steps)] = True
-        return OnDevices(image, generated)
+        """[4, queries, 1, keys]: the first fields of `Keys`. A query's masks end with its own token."""
+        image = np.zeros((len(self.branches), self._keys), dtype=bool)
+        for row, context in enumerate(self._contexts):
+            image[row, : context.length] = context.is_image
+        edges = np.array([[each.system_length, each.question_start, each.length] for each in self._contexts])
+        system_length, question_start, length = edges.T[..., None]
+        keys = np.arange(self._keys)
+        masks = np.stack([image, keys >= length, keys < system_length, (question_start <= keys) & (keys < length)])
+        rows, places = self._packing.row[self.queries] - self.rows.start, self._packing.place[self.queries]
+        return OnDevices((masks[:, rows] & (keys <= places[:, None]))[:, :, None])
 
 
-def into_groups(branches: Sequence[Branch], keys: int) -> list[Group]:
+def into_groups(branches: Sequence[Branch]) -> list[list[Branch]]:
+    """Within each, the branches that their edits have changed come first."""
     alike = defaultdict(list)
     for branch in branches:
-        generation = branch.generation
-        alike[edit_key(generation.edit), generation.watch, len(generation.contexts)].append(branch)
-    groups = []
-    first_row = 0
-    for members in alike.values():
-        groups.append(Group(members, first_row, keys))
-        first_row += len(members)
-    return groups
+        alike[branch.generation.steering_key, branch.generation.watch].append(branch)
+    return [sorted(members, key=lambda branch: not branch.edited) for members in alike.values()]
+
+
+def _with_change(weights: Tensor, plain: Tensor, edited: Tensor) -> Tensor:
+    """`weights` with another edit's change: each key's factor on `plain`, and each head's total, multiply."""
+    if weights is plain:
+        return edited
+    both = torch.where(plain > 0, weights / plain * edited, weights + edited)
+    total = weights.sum(-1, keepdim=True) * edited.sum(-1, keepdim=True)
+    found = both.sum(-1, keepdim=True)
+    return both * torch.where(found != 0, total / found, 1)
+
+
+def _either(first: Tensor | None, second: Tensor) -> Tensor:
+    return second if first is None else first.to(second.device) | second
 
 
 def _to_host(tensors: list[Tensor]) -> NDArray:

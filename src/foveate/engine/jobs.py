@@ -9,6 +9,7 @@ from PIL.Image import Image
 from foveate.engine.costs import Use
 from foveate.engine.generations import Generation
 from foveate.engine.passes import Call, Pass, Plan
+from foveate.engine.preparing import with_prepared_edits
 from foveate.engine.requests import PassViews, SceneImage, generation_for, result_of
 from foveate.errors import InputError, as_failure
 from foveate.models.base import Model
@@ -28,7 +29,7 @@ class OpenScene:
     unfinished: int
     image: SceneImage | None = None
     generations: dict[Hashable, Generation] = field(default_factory=dict)  # by their key
-    views: set[str] = field(default_factory=set)  # the keys of the images that its passes show
+    views: set[Hashable] = field(default_factory=set)  # the keys of the images that its passes show
     work: set[Hashable] = field(default_factory=set)  # everything that its jobs have used, by its name in the ledger
 
 
@@ -116,4 +117,4 @@ def _answer(ticket: Ticket, model: Model) -> Any:
 
 def _lazily(start: Callable[..., Plan], images: list[Image]) -> Plan:
     """Defer `start` to the first step, where its errors are caught like any other."""
-    return (yield from start(*images))
+    return (yield from with_prepared_edits(start(*images)))

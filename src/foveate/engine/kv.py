@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foveate.engine.kernels import OnDevices, in_words
+from foveate.engine.memos import Notes
 from foveate.engine.recurrent import BLANK, StatePool
 from foveate.errors import InputError
 from foveate.models.runtime.language import LanguageModel
@@ -35,6 +36,7 @@ class KvSequence:
     pages: list[int] = field(default_factory=list)
     length: int = 0  # in tokens
     state: int = BLANK  # its slot among the states of the recurrent layers
+    notes: Notes = field(default_factory=dict)  # what edits keep of it
 
 
 class KvPool:
@@ -68,12 +70,13 @@ class KvPool:
     def fork(self, sequence: KvSequence) -> KvSequence:
         self._holders[sequence.pages] += 1
         self.states.hold(sequence.state)
-        return KvSequence(list(sequence.pages), sequence.length, sequence.state)
+        return KvSequence(list(sequence.pages), sequence.length, sequence.state, dict(sequence.notes))
 
     def truncate(self, sequence: KvSequence, length: int) -> None:
         if length == 0:
             self.states.drop(sequence.state)
             sequence.state = BLANK
+            sequence.notes = {}
         elif length < sequence.length and self.state_pages:
             raise InputError("a model with recurrent layers cannot take back tokens that it has read")
         while len(sequence.pages) > pages_for(length):

@@ -20,6 +20,8 @@ RESERVED_BYTES = 500_000_000
 MAX_PREFILL_TOKENS = 16384
 POOL_TOKENS_PER_PREFILL_TOKEN = 4  # a small pool means short prefills, whose activations take less beside it
 
+PrefixKey = tuple[Hashable, bytes]  # a view's key, and the token ids
+
 
 class Budget(NamedTuple):
     kv_bytes: int  # all keys and values, of running rows and of cached prefixes, on all devices
@@ -88,20 +90,20 @@ class FeatureCache:
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
         self.used_bytes = 0
-        self._features: OrderedDict[str, Features] = OrderedDict()
+        self._features: OrderedDict[Hashable, Features] = OrderedDict()
 
-    def get(self, key: str) -> Features | None:
+    def get(self, key: Hashable) -> Features | None:
         if key in self._features:
             self._features.move_to_end(key)
         return self._features.get(key)
 
-    def put(self, key: str, features: Features) -> None:
+    def put(self, key: Hashable, features: Features) -> None:
         self._features[key] = features
         self.used_bytes += _bytes(features)
         while self.used_bytes > self.budget_bytes:
             self.forget([next(iter(self._features))])
 
-    def forget(self, views: Collection[str]) -> None:
+    def forget(self, views: Collection[Hashable]) -> None:
         for key in views:
             if key in self._features:
                 self.used_bytes -= _bytes(self._features.pop(key))
@@ -112,20 +114,22 @@ def _bytes(features: Features) -> int:
 
 
 class PrefixCache:
-    """The KV of prompts up to the end of their first image, by (view key, token ids). Its pages lie in the pool."""
+    """The KV of prompts up to the end of their first image. Its pages lie in the pool."""
 
     def __init__(self, pool: KvPool) -> None:
         self._pool = pool
-        self._prefixes: OrderedDict[tuple[str, bytes], KvSequence] = OrderedDict()
+        self._prefixes: OrderedDict[PrefixKey, KvSequence] = OrderedDict()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._prefixes
 
-    def get(self, key: tuple[str, bytes]) -> KvSequence:
+    def get(self, key: PrefixKey) -> KvSequence:
         self._prefixes.move_to_end(key)
         return self._prefixes[key]
 
-    def put(self, key: tuple[str, bytes], sequence: KvSequence) -> None:
+    def put(self, key: PrefixKey, sequence: KvSequence) -> None:
+        if key in self._prefixes:
+            self._pool.release(self._prefixes[key])
         self._prefixes[key] = sequence
 
     def idle_pages(self) -> int:
@@ -139,10 +143,10 @@ class PrefixCache:
                 return True
         return False
 
-    def forget(self, views: Collection[str]) -> None:
+    def forget(self, views: Collection[Hashable]) -> None:
         for key in list(self._prefixes):
             if key[0] in views:
                 self._pool.release(self._prefixes.pop(key))
 
-    def _idle(self) -> list[tuple[str, bytes]]:
+    def _idle(self) -> list[PrefixKey]:
         return [key for key, prefix in self._prefixes.items() if not self._pool.is_shared(prefix.pages[0])]

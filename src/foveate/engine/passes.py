@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from foveate.engine.beams import BeamSearch
 from foveate.errors import InputError, check, is_number
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from PIL.Image import Image
 
-    from foveate.engine.edits import Edit
     from foveate.engine.searches import Search, SearchResult
     from foveate.records import Window
 
@@ -58,7 +59,7 @@ class Pass:
     style: InputFormat = field(default_factory=InputFormat)
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # for sampling
-    edit: Edit | None = None
+    edit: Any = None  # an `edits.Edit`, which in turn is shown its pass
     watch: Sequence[int] = ()  # layers whose attention to return
     per_head: bool = False  # also return `Result.heads`
     track: Sequence[int | str] = ()  # tokens whose scores to return; a text stands for its first token as a reply
@@ -68,6 +69,15 @@ class Pass:
     history: Sequence[tuple[str, str]] = ()  # earlier turns of the chat: the user's text and the reply
     search: Search | None = None  # chooses the tokens in place of `decoding`
     numbers: Sequence[int] = ()  # for each image, the N of the `<image N>` that it replaces; by default 1, 2, ...
+    begin: str | Sequence[int | str] = ()  # the answer's first tokens, as ids and texts; it goes on from there
+    states: Sequence[int] = ()  # exits whose hidden states to return; exit i is the state after i layers
+    blind: bool = False  # take the image tokens out of the prompt, and leave the rest as it is
+    wording: str = ""  # the question in `text`, without its options and instruction
+
+    def plain(self, **options: Any) -> Pass:
+        """A greedy, unsteered pass over the same input. `options` are fields of Pass."""
+        same = {name: getattr(self, name) for name in ("style", "history", "numbers", "blind", "wording")}
+        return replace(Pass(self.images, self.text, self.max_new_tokens, **same), **options)
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,8 @@ class Result:
     head_maps: NDArray  # [step, watched layer, head, row, column]: `attention` before the mean over heads
     token_log_probs: NDArray  # [step]: of each token in `token_ids`, before any temperature
     found: SearchResult | None = None  # after a search: its best score, and a trace of its steps
+    states: NDArray = field(default_factory=lambda: np.empty((0, 0)))  # [step, exit, hidden]: of the token just read
+    idle: tuple[str, ...] = ()  # the reason of each edit that changed nothing
 
 
 @dataclass(frozen=True)

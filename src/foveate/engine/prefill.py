@@ -1,23 +1,30 @@
-"""Reads prompts into the KV pool, all but their last token: decoding reads that one, since methods watch and edit it.
+"""Reads prompts into the KV pool, as far as no edit acts on them. The last token is always left to the first step.
 
 Prefill is packed: prompts are concatenated without padding. New prefixes are read first, and then the rest of each
 distinct prompt, which attends to its prefix and to itself.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from foveate.engine import hook_calls
+from foveate.engine.contexts import Context
 from foveate.engine.costs import Ledger
-from foveate.engine.generations import Branch, Context, Generation
+from foveate.engine.edits import Edit, edit_key
+from foveate.engine.encoding import encode
+from foveate.engine.generations import Branch, Generation
 from foveate.engine.kernels import OnDevices, Segments, join
 from foveate.engine.kv import KvPool, KvSequence, read, write
+from foveate.engine.marking import Marking, markers_of
 from foveate.engine.memory import FeatureCache, PrefixCache
+from foveate.engine.memos import first_notes
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.runtime.language import PlacedFeatures, to_device
@@ -45,69 +52,94 @@ class Prefill:
         self.prefixes = PrefixCache(pool)
 
     def start(self, generations: Sequence[Generation]) -> None:
-        """Give each generation its first branch."""
-        contexts = [context for generation in generations for context in generation.contexts]
-        distinct = list({context.key: context for context in contexts}.values())
-        features = self._features_of(distinct)
-        self._read(self._new_prefixes(distinct), features)
+        """Give each generation its first branch, or fail it if one of its hooks fails."""
+        errors: dict[Hashable, Exception] = {}  # by the key of a view
+        features = self._features_of(_contexts(generations), errors)
+        for generation in generations:
+            views = [view for context in generation.contexts for view in context.prompt.views]
+            _fail_with_any(generation, errors, [view.key for view in views])
+        generations = [generation for generation in generations if not generation.error]
+        contexts = _contexts(generations)
+        for context in contexts:
+            _hand_features(context, features)
 
-        remainders = [self._remainder(context) for context in distinct]
+        marking = Marking(contexts, len(self._model.language.layers))
+        self._read(self._new_prefixes(contexts), features, marking)
+        remainders = [self._remainder(context) for context in {context.key: context for context in contexts}.values()]
         unread = [piece for piece in remainders if piece.stop > piece.start]
-        self._read([piece for piece in unread if piece.prefix is None], features)
-        self._read([piece for piece in unread if piece.prefix is not None], features)
+        self._read([piece for piece in unread if piece.prefix is None], features, marking)
+        self._read([piece for piece in unread if piece.prefix is not None], features, marking)
 
         sequences = {piece.work: piece.sequence for piece in remainders}
         for generation in generations:
             forks = [self._pool.fork(sequences[context.key]) for context in generation.contexts]
+            for fork, context in zip(forks, generation.contexts, strict=True):
+                fork.notes |= first_notes(context.memos)
             generation.branches = [Branch(generation, forks)]
+            _fail_with_any(generation, marking.errors, markers_of(generation.contexts))
         for sequence in sequences.values():
             self._pool.release(sequence)
-        for context in contexts:
-            for placed in _placed(context.prompt, context.length - 1, context.length, features):
-                context.last_features = placed.features
         if not self.features.budget_bytes:  # nothing is to be kept from one pass to the next
             self.prefixes.forget(features.keys())
 
-    def forget(self, views: set[str]) -> None:
+    def forget(self, views: Collection[Hashable]) -> None:
         self.features.forget(views)
         self.prefixes.forget(views)
 
+    def _has_prefix(self, context: Context) -> bool:
+        """Whether it is cached, with all the marks that the context's edits need."""
+        if context.prefix_key is None or context.prefix_key not in self.prefixes:
+            return False
+        return markers_of([context]).keys() <= self.prefixes.get(context.prefix_key).notes.keys()
+
     def _new_prefixes(self, contexts: Sequence[Context]) -> list[Piece]:
+        lacking = {context.prefix_key: context for context in contexts if not self._has_prefix(context)}
         pieces = []
-        for context in contexts:
-            key = context.prefix_key
-            if key is not None and key not in self.prefixes:
+        for key, context in lacking.items():
+            if key is not None:
                 pieces.append(Piece(key, context.prompt, 0, context.prompt.prefix_length, KvSequence()))
                 self.prefixes.put(key, pieces[-1].sequence)
         return pieces
 
     def _remainder(self, context: Context) -> Piece:
         if context.prefix_key is None:
-            return Piece(context.key, context.prompt, 0, context.length - 1, KvSequence())
+            return Piece(context.key, context.prompt, 0, context.start, KvSequence())
         prefix = self.prefixes.get(context.prefix_key)
-        return Piece(context.key, context.prompt, prefix.length, context.length - 1, self._pool.fork(prefix), prefix)
+        return Piece(context.key, context.prompt, prefix.length, context.start, self._pool.fork(prefix), prefix)
 
-    def _features_of(self, contexts: Sequence[Context]) -> dict[str, Features]:
-        """By view key, for the images that have tokens still to be read."""
-        views = {}
+    def _features_of(self, contexts: Sequence[Context], errors: dict[Hashable, Exception]) -> dict[Hashable, Features]:
+        """By view key, for the images that have tokens still to be read, and for all that an edit acts on."""
+        features = {}
+        lacking: dict[Hashable, dict[Hashable, View]] = defaultdict(dict)  # by the edits of the tower
+        edits = {}
         for context in contexts:
             prompt = context.prompt
-            cached = prompt.prefix_length if context.prefix_key in self.prefixes else 0
+            cached = prompt.prefix_length if self._has_prefix(context) and not context.tower_edits else 0
+            edited = tuple(map(edit_key, context.tower_edits))
+            edits[edited] = context.tower_edits
             for view, places in zip(prompt.views, prompt.places, strict=True):
-                if places[-1] >= cached:
-                    views[view.key] = view
+                found = self.features.get(view.key)
+                if found:
+                    features[view.key] = found
+                elif places[-1] >= cached:
+                    lacking[edited][view.key] = view
+        for edited_by, views in lacking.items():
+            for batch in self._in_batches(list(views.values())):
+                features |= self._encode(batch, edits[edited_by], errors)
+        return features
+
+    def _encode(
+        self, views: Sequence[View], edits: Sequence[Edit], errors: dict[Hashable, Exception]
+    ) -> dict[Hashable, Features]:
         features = {}
-        for key in views:
-            cached_features = self.features.get(key)
-            if cached_features:
-                features[key] = cached_features
-        for batch in self._in_batches([view for view in views.values() if view.key not in features]):
-            with self._ledger.timing({view.key: view.tokens for view in batch}):
-                device = self._model.device
-                encoded = self._model.features([replace(view, pixels=to_device(view.pixels, device)) for view in batch])
-            for view, found in zip(batch, encoded, strict=True):
-                features[view.key] = _detached(found)
-                self.features.put(view.key, features[view.key])
+        for batch in [[view] for view in views] if edits else [views]:  # a hook gets one image, and fails only that
+            guard = hook_calls.failing(partial(errors.__setitem__, batch[0].key)) if edits else nullcontext()
+            with guard, self._ledger.timing({view.key: view.tokens for view in batch}):
+                on_device = [replace(view, pixels=to_device(view.pixels, self._model.device)) for view in batch]
+                encoded = [encode(self._model, on_device[0], edits)] if edits else self._model.features(on_device)
+                features |= {view.key: _detached(found) for view, found in zip(batch, encoded, strict=True)}
+        for key, found in features.items():
+            self.features.put(key, found)
         return features
 
     def _in_batches(self, views: Sequence[View]) -> list[list[View]]:
@@ -120,7 +152,7 @@ class Prefill:
             batches[-1].append(view)
         return batches
 
-    def _read(self, pieces: Sequence[Piece], features: dict[str, Features]) -> None:
+    def _read(self, pieces: Sequence[Piece], features: dict[Hashable, Features], marking: Marking) -> None:
         """One forward pass over pieces that all have a prefix, or that all have none."""
         if not pieces:
             return
@@ -141,8 +173,10 @@ class Prefill:
             positions = np.hstack([piece.prompt.positions[..., piece.start : piece.stop] for piece in pieces])
             states = [piece.sequence.state for piece in pieces]
             attention = PackedAttention(self._pool, pieces, last_layer=len(self._model.language.layers) - 1)
-            with self._pool.states.reading(states, [piece.stop - piece.start for piece in pieces]), suppress(KvWritten):
-                self._model.language.forward(ids, positions, images, attention)
+            lengths = [piece.stop - piece.start for piece in pieces]
+            with self._pool.states.reading(states, lengths), suppress(KvWritten):
+                self._model.language.forward(ids, positions, images, attention, marking.visits())
+            marking.hand_over([piece.sequence for piece in pieces], lengths)
 
 
 class KvWritten(Exception):
@@ -185,8 +219,27 @@ class PackedAttention:
         return join(own, on_prefix)
 
 
+def _contexts(generations: Sequence[Generation]) -> list[Context]:
+    return [context for generation in generations for context in generation.contexts]
+
+
+def _fail_with_any(generation: Generation, errors: dict[Hashable, Exception], names: Collection[Hashable]) -> None:
+    for name in names:
+        if name in errors:
+            generation.fail(errors[name])
+
+
+def _hand_features(context: Context, features: dict[Hashable, Features]) -> None:
+    """Give a context those that its first step and its edits need."""
+    if context.tower_edits or context.start == 0:
+        context.features = [features[view.key] for view in context.prompt.views]
+    if context.tower_edits:
+        context.drop_merged_tokens(context.features)
+    context.unread_features = _placed(context.prompt, context.start, context.length, features)
+
+
 def _placed(
-    prompt: Prompt, start: int, stop: int, features: dict[str, Features], offset: int = 0
+    prompt: Prompt, start: int, stop: int, features: dict[Hashable, Features], offset: int = 0
 ) -> list[PlacedFeatures]:
     """The image features among a prompt's tokens `start` to `stop`, which are packed from `offset` on."""
     placed = []
@@ -201,7 +254,8 @@ def _placed(
 
 def _detached(features: Features) -> Features:
     """A copy that does not keep the whole batch's tensor alive."""
-    return Features(features.embeddings.clone(), tuple(addition.clone() for addition in features.additions))
+    additions = tuple(addition.clone() for addition in features.additions)
+    return replace(features, embeddings=features.embeddings.clone(), additions=additions)
 
 
 def _joined(locations: Sequence[tuple[np.ndarray, np.ndarray]]) -> OnDevices:

@@ -91,9 +91,13 @@ class StatePool:
             self._sources = {}
 
     @contextmanager
-    def reading(self, slots: Sequence[int], lengths: Sequence[int]) -> Iterator[None]:
-        """For one forward pass over packed sequences of these lengths, which advances the states in their slots."""
-        batches = _into_batches(slots, lengths) if self._layers else []
+    def reading(self, slots: Sequence[int], lengths: Sequence[int], order: np.ndarray | None = None) -> Iterator[None]:
+        """For one forward pass over packed sequences of these lengths, which advances the states in their slots.
+
+        `order` lists the packed tokens sequence after sequence, unless they already lie so.
+        """
+        order = np.arange(sum(lengths)) if order is None else order
+        batches = _into_batches(slots, lengths, order) if self._layers else []
         hooked = [vars(mixer).get("forward") for mixer in self._mixers]  # by accelerate, on several devices
         for mixer, states in zip(self._mixers, self._layers, strict=True):
             mixer.forward = partial(_mix, mixer, states, batches)
@@ -118,7 +122,7 @@ def _grown(tensor: Tensor, slots: int) -> Tensor:
     return grown
 
 
-def _into_batches(slots: Sequence[int], lengths: Sequence[int]) -> list[OnDevices]:
+def _into_batches(slots: Sequence[int], lengths: Sequence[int], order: np.ndarray) -> list[OnDevices]:
     """Sequences with equally many chunks go together, so that padding them to one length costs nothing."""
     by_chunks = defaultdict(list)
     for index, length in enumerate(lengths):
@@ -130,14 +134,14 @@ def _into_batches(slots: Sequence[int], lengths: Sequence[int]) -> list[OnDevice
         size = max(1, MAX_CHUNKS // chunks)
         for first in range(0, len(members), size):
             batch = members[first : first + size]
-            batches.append(_pad(all_slots[batch], starts[batch], all_lengths[batch]))
+            batches.append(_pad(all_slots[batch], starts[batch], all_lengths[batch], order))
     return batches
 
 
-def _pad(slots: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> OnDevices:
+def _pad(slots: np.ndarray, starts: np.ndarray, lengths: np.ndarray, order: np.ndarray) -> OnDevices:
     """With each place's packed token and whether it is no padding; then the row, column and token of those places."""
     offsets = np.arange(lengths.max())
-    tokens = starts[:, None] + np.minimum(offsets, lengths[:, None] - 1)  # padding repeats the last token
+    tokens = order[starts[:, None] + np.minimum(offsets, lengths[:, None] - 1)]  # padding repeats the last token
     is_token = offsets < lengths[:, None]
     rows, columns = np.nonzero(is_token)
     return OnDevices(slots, lengths, tokens, is_token, rows, columns, tokens[rows, columns])

@@ -6,12 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from foveate.engine.edits import Companion, overrides
-from foveate.engine.generations import Context, Generation, Watch
+from foveate.engine.contexts import Context
+from foveate.engine.edit_checks import check_edit
+from foveate.engine.edits import LAYER_HOOKS, TOWER_HOOKS, Companion, Edit, Together, rescores, together, uses
+from foveate.engine.generations import Generation
 from foveate.engine.passes import Pass, Result
+from foveate.engine.steps import Watch
 from foveate.errors import InputError, check, is_whole
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
@@ -71,21 +75,28 @@ class PassViews:
             raise InputError(f"a companion's `pixels` must return a tensor of shape {list(view.pixels.shape)}")
         pixels = pixels.detach().to(view.pixels).contiguous()
         self._scene_image.host_bytes += pixels.nbytes
-        return replace(view, key=view.key + hashlib.sha256(pixels.numpy().data).hexdigest(), pixels=pixels)
+        return replace(view, key=(view.key, hashlib.sha256(pixels.numpy().data).digest()), pixels=pixels)
 
 
 def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
     shown = views.of(request.images, request.style)
     own = model.prompt(shown, request.text, request.style, request.history, _numbers(request, len(shown)))
+    if request.blind:
+        own = model.without_images(own)
     check(not isinstance(request.track, str), "track", request.track, "a list of tokens or texts")
     track = tuple(_tracked_token(token, own, model) for token in request.track)
-    forced = _forced_tokens(request, own, model)
+    begin = _beginning(request, own, model)
+    forced = _forced_tokens(request, begin, own, model)
     max_new_tokens = len(forced) if forced else request.max_new_tokens
-    _check_request(request, model, track, forced or ())
+    _check_request(request, model, track, forced or begin)
 
-    companions = request.edit.companions(request) if request.edit else ()
-    prompts = [own, *(_companion_prompt(companion, request, model, views) for companion in companions)]
-    for prompt in prompts:
+    edit = _checked(request.edit, model)
+    contexts = [Context(own)]
+    for index, part in enumerate(edit.parts):
+        for companion in part.companions(request):
+            prompt = _companion_prompt(companion, request, model, views)
+            contexts.append(_companion_context(prompt, _checked(companion.edit, model), edit, index))
+    for prompt in (context.prompt for context in contexts):
         if len(prompt.ids) + max_new_tokens > model.context_length:
             raise InputError(
                 f"a prompt of {len(prompt.ids)} tokens and an answer of up to {max_new_tokens} "
@@ -95,19 +106,44 @@ def generation_for(request: Pass, model: Model, views: PassViews) -> Generation:
     watched = sorted(set(request.watch).intersection(model.language.attention_layers))
     search = None if forced else request.search or request.decoding.search()
     peak_layer = model.language.attention_layers[-1] if search and search.needs_attention else None
+    exits = tuple(exit_ % (len(model.language.layers) + 1) for exit_ in request.states)
     generation = Generation(
-        contexts=tuple(Context(prompt) for prompt in prompts),
+        contexts=tuple(contexts),
         max_new_tokens=max_new_tokens,
         decoding=request.decoding,
         seed=request.seed if request.decoding.temperature else 0,
-        edit=request.edit,
-        watch=Watch(tuple(watched), request.per_head, request.head_maps, peak_layer),
+        edit=edit,
+        watch=Watch(tuple(watched), request.per_head, request.head_maps, peak_layer, exits),
         track=track,
         forced=forced,
         search=search,
+        begin=begin,
     )
     hash(generation.key)  # an unhashable edit fails here, as this job's error
     return generation
+
+
+def _checked(edit: Edit | None, model: Model) -> Together:
+    """With a copy of each memo's values, as tensors on the host."""
+    joined = together(edit)
+    for part in joined.parts:
+        check_edit(part, model)
+    memos = [
+        {name: torch.as_tensor(value).to("cpu", copy=True) for name, value in memo.items()} for memo in joined.memos
+    ]
+    return Together(joined.parts, tuple(memos))
+
+
+def _companion_context(prompt: Prompt, own: Together, of_pass: Together, serves: int) -> Context:
+    """One steering works on the model as the other has changed it. So that one acts on companions with an image too."""
+    for edit in own.parts:
+        if rescores(edit):
+            raise InputError(f"{type(edit).__name__} changes how tokens are chosen, but a companion chooses none")
+    edits, memos = own.parts, own.memos
+    for index, (other, memo) in enumerate(zip(of_pass.parts, of_pass.memos, strict=True)):
+        if index != serves and prompt.views and uses(other, *TOWER_HOOKS, *LAYER_HOOKS):
+            edits, memos = (*edits, other), (*memos, memo)
+    return Context(prompt, edits, memos, serves, len(own.parts))
 
 
 def _numbers(request: Pass, images: int) -> Sequence[int]:
@@ -122,18 +158,28 @@ def _tracked_token(token: int | str, prompt: Prompt, model: Model) -> int:
     return model.tokenizer.encode_reply(token, after=int(prompt.ids[-1]))[0]
 
 
-def _forced_tokens(request: Pass, prompt: Prompt, model: Model) -> tuple[int, ...] | None:
+def _beginning(request: Pass, prompt: Prompt, model: Model) -> tuple[int, ...]:
+    tokens: list[int] = []
+    for piece in [request.begin] if isinstance(request.begin, str) else request.begin:
+        if isinstance(piece, str):
+            tokens += model.tokenizer.encode_reply(piece, after=tokens[-1] if tokens else int(prompt.ids[-1]))
+        else:
+            tokens.append(int(piece))
+    return tuple(tokens)
+
+
+def _forced_tokens(request: Pass, begin: Sequence[int], prompt: Prompt, model: Model) -> tuple[int, ...] | None:
     if request.forced is None:
         return None
     if isinstance(request.forced, str):
-        tokens = model.tokenizer.encode_reply(request.forced, after=int(prompt.ids[-1]))
+        tokens = model.tokenizer.encode_reply(request.forced, after=begin[-1] if begin else int(prompt.ids[-1]))
     else:
         tokens = list(request.forced)
     if request.forced_eos:
         eos = model.processor.tokenizer.eos_token_id
         tokens.append(eos if eos in model.eos_ids else min(model.eos_ids))
     check(len(tokens) > 0, "forced", request.forced, "a continuation of at least one token")
-    return tuple(tokens)
+    return (*begin, *tokens)
 
 
 def _check_request(request: Pass, model: Model, track: Sequence[int], forced: Sequence[int]) -> None:
@@ -146,24 +192,15 @@ def _check_request(request: Pass, model: Model, track: Sequence[int], forced: Se
         raise InputError(f"cannot watch layers {list(request.watch)}: only {language.attention_layers} have attention")
     if (request.per_head or request.head_maps) and not request.watch:
         raise InputError("`per_head` and `head_maps` need `watch`, which names their layers")
-    if request.watch and not request.images:
+    if request.watch and (request.blind or not request.images):
         raise InputError("cannot watch attention to the image in a pass without images")
     for verb, tokens in (("track", track), ("force", forced)):
         if not all(0 <= token < language.vocabulary for token in tokens):
             raise InputError(f"cannot {verb} {list(tokens)}: not all are tokens of this model")
     if request.search and request.decoding.temperature:
         raise InputError(f"{type(request.search).__name__} searches and does not sample: it needs a temperature of 0")
-    if request.edit is None:
-        return
-
-    name = type(request.edit).__name__
-    exits = request.edit.early_exits()
-    if not all(0 <= exit_ <= depth for exit_ in exits):
-        raise InputError(f"{name} needs exits {list(exits)} of a model whose exits are 0 to {depth}")
-    for hook, layers in (("attend", language.attention_layers), ("hidden", range(depth))):
-        if overrides(request.edit, hook) and not any(map(request.edit.acts_on, layers)):
-            reason = f"`acts_on` is true for none of the {len(layers)} layers that have this hook"
-            raise InputError(f"{name}.{hook} would never run: {reason}")
+    if not all(-depth - 1 <= exit_ <= depth for exit_ in request.states):
+        raise InputError(f"cannot return states {list(request.states)} of a model whose exits are 0 to {depth}")
 
 
 def _companion_prompt(companion: Companion, request: Pass, model: Model, views: PassViews) -> Prompt:
@@ -174,7 +211,7 @@ def _companion_prompt(companion: Companion, request: Pass, model: Model, views: 
     if companion.pixels is not None:
         shown = [views.with_pixels(view, companion.pixels) for view in shown]
     prompt = model.prompt(shown, text, style, request.history, _numbers(request, len(shown)))
-    return model.without_images(prompt) if companion.blind else prompt
+    return model.without_images(prompt) if companion.blind or request.blind else prompt
 
 
 def result_of(request: Pass, wanted: Generation, served: Generation, model: Model) -> Result:
@@ -209,6 +246,8 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
         head_maps=head_maps,
         token_log_probs=np.array([step.log_prob for step in steps]),
         found=served.found,
+        states=np.array([step.states for step in steps]) if wanted.watch.exits else nothing,
+        idle=tuple(edit.idle for edit in served.idle_edits(steps[-1].acted)),
     )
 
 

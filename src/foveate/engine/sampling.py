@@ -40,14 +40,15 @@ def penalise_repetition(branches: Sequence[Branch], scores: Tensor) -> None:
 
 
 def choose(branches: Sequence[Branch], scores: Tensor) -> list[Choice]:
-    """A token for each row of `scores`: the forced one, a sample, or the likeliest."""
+    """A token for each row of `scores`: the given one, a sample, or the likeliest."""
     sampled = defaultdict(list)
     forced = []
     for row, branch in enumerate(branches):
         generation = branch.generation
-        if generation.forced is not None:
-            forced.append((row, generation.forced[len(branch.steps)]))
-        elif generation.decoding.temperature:
+        if (token := branch.given_token) is not None:
+            forced.append((row, token))
+        # A given beginning uses up its noise, so that an answer which begins as before also goes on as before.
+        if generation.decoding.temperature and generation.forced is None:
             sampled[generation.decoding].append(row)
 
     tokens = scores.max(-1).indices

@@ -103,11 +103,20 @@ class Scheduler:
             self._steps_until_prefill = self._limits.prefill_interval
             return False
         self.prefill.start(admitted)
+        self._take_first_steps(admitted)
         # Go on reading prompts, but leave room: short passes may be followed by longer ones on the same prefixes.
         self._pages_since_decode += self.pool.used - used_before
         goes_on = is_full and self._pages_since_decode <= self.pool.limit // 3
         self._steps_until_prefill = 0 if goes_on else self._limits.prefill_interval
         return True
+
+    def _take_first_steps(self, admitted: list[Generation]) -> None:
+        """Read what prefill has left to the edits that act before a prompt's last token."""
+        for batch in decode.first_steps(admitted, self._model.language.heads):
+            sizes = {each: sum(context.length - context.start for context in each.contexts) for each in batch}
+            with self._ledger.timing(dict(sizes.items())):
+                decode.advance(self._model, self.pool, [generation.branches[0] for generation in batch])
+            self._ledger.book()
 
     def admit(self) -> tuple[list[Generation], bool]:
         """Move waiting generations to the running ones. Also says whether they fill a whole prefill."""
@@ -139,14 +148,14 @@ class Scheduler:
         tokens = pages = 0
         branches = generation.width
         for context in generation.contexts:
-            prefix = context.prompt.prefix_length
-            prompt = context.length - 1  # prefill leaves out the last token
+            prefix = context.shared_prefix
+            prompt = context.length - 1  # a decode step reads the last token
             if context.prefix_key not in planned and context.prefix_key not in self.prefill.prefixes:
                 tokens += prefix
                 pages += pages_for(prefix) + self.pool.state_pages
-            if context.key not in planned:
-                tokens += prompt - prefix
-                pages += prompt // PAGE_TOKENS - prefix // PAGE_TOKENS
+            start = context.start if context.key in planned else prefix
+            tokens += prompt - start
+            pages += prompt // PAGE_TOKENS - start // PAGE_TOKENS
             pages += branches * pages_for(prompt % PAGE_TOKENS + self._expected_length(generation))
             pages += branches * self.pool.state_pages
             planned.update([context.prefix_key, context.key])

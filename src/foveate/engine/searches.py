@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from foveate.engine.generations import Step
+    from foveate.engine.steps import Step
 
 
 @dataclass(eq=False)

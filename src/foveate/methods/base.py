@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from PIL.Image import Image
 
-from foveate.engine.edits import Edit, Prediction
+from foveate.engine.edits import Edit, Prediction, together
 from foveate.engine.passes import Decoding, Pass, Plan
 from foveate.errors import InputError, check, is_number, is_whole
 from foveate.focus import Focus
@@ -45,7 +45,7 @@ class Question:
     style: InputFormat = field(default_factory=InputFormat)
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0  # this sample's own; 0 unless decoding samples or the method is `seeded`
-    steer: Steering | None = None
+    steer: Edit | None = None
     ranked_options: tuple[str, ...] = ()  # if the protocol ranks a question's options, `text` does not show them
     crop_only: bool = False  # only the crop is wanted, so `answer` runs no pass
     more_images: tuple[Image, ...] = ()  # the second, the third and so on
@@ -64,9 +64,9 @@ class Question:
             raise InputError("`images` must be a list, even of one image: write `images=[image]`")
         others = self.more_images if first else ()
         numbers = [1] * len(first) + list(range(2, len(others) + 2))
-        text = self.text if text is None else text
+        text, wording = (self.text, self.wording) if text is None else (text, text)
         plain = Pass([*first, *others], text, steps or self.max_new_tokens, self.style, numbers=numbers)
-        return replace(plain, **options)
+        return replace(plain, **{"wording": wording} | options)
 
     def ask(self, *images: Image, **options: Any) -> Pass:
         """The pass that answers the question. `images`, if there are any, take the place of the first image."""
@@ -75,21 +75,28 @@ class Question:
             settings["images"] = images
         return self.look(**settings | options)
 
-    def answer(self, *images: Image, inactive: str | None = None, **found: Any) -> Plan[Answer]:
+    def steered(self, edit: Edit) -> Question:
+        """The same question, whose answer this edit steers. The run's `steer` acts too, after it."""
+        return replace(self, steer=edit if self.steer is None else together(edit, self.steer))
+
+    def answer(
+        self, *images: Image, begin: str | Sequence[int | str] = (), inactive: str | None = None, **found: Any
+    ) -> Plan[Answer]:
         """Run `ask`, and return its Answer with whatever else was `found`."""
         if self.crop_only:
             return Answer("", [], inactive=inactive, **found)
         if self.ranked_options:
-            results = yield [self.ask(*images, forced=option, forced_eos=True) for option in self.ranked_options]
+            asked = self.ask(*images, begin=begin, forced_eos=True)
+            results = yield [replace(asked, forced=option) for option in self.ranked_options]
             losses = [-float(result.token_log_probs.mean()) for result in results]
             best = losses.index(min(losses))
             result, text = results[best], ascii_uppercase[best]
             found["extra"] = (found.get("extra") or {}) | {"option_losses": losses}
         else:
-            (result,) = yield [self.ask(*images)]
+            (result,) = yield [self.ask(*images, begin=begin)]
             text = result.text
-        if self.steer is not None and not result.edited:
-            inactive = inactive or self.steer.idle
+        if result.idle:
+            inactive = inactive or result.idle[0]
         return Answer(text, result.token_ids, inactive=inactive, **found)
 
 
@@ -121,30 +128,37 @@ class Method:
 
 
 class Steering(Method, Edit):
-    """A method that edits attention, a hidden state or the logits. `steer=` adds one to an image method."""
-
-    idle: ClassVar[str] = "the steering changed nothing in the answer"  # the reason given for an inactive sample
+    """A method that acts through the hooks of an edit. `steer=` adds one to any other method."""
 
     def __call__(self, question: Question) -> Plan[Answer]:
-        return replace(question, steer=self).answer()
+        return question.steered(self).answer()
 
 
 @dataclass(frozen=True)
-class LayerSteering(Steering):
-    """Steering of strength `alpha` in a window of layers. Subclasses write `hidden`."""
+class WindowSteering(Steering):
+    """Steering in a window of layers."""
 
     layers: Layers
-    alpha: float
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", as_window(self.layers))
-        check_number("alpha", self.alpha)
 
     def check(self, shape: Shape) -> None:
         _check_last_layer(self.layers, shape)
 
     def acts_on(self, layer: int) -> bool:
         return self.layers[0] <= layer <= self.layers[1]
+
+
+@dataclass(frozen=True)
+class LayerSteering(WindowSteering):
+    """Steering of strength `alpha` in a window of layers. Subclasses write `hidden`."""
+
+    alpha: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("alpha", self.alpha)
 
 
 @dataclass(frozen=True)

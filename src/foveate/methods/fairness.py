@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from foveate.engine.edits import parts
 from foveate.engine.passes import Call, Decoding, Pass, Plan
 from foveate.errors import InputError
 from foveate.methods.base import Answer, Method, Question
@@ -53,7 +54,7 @@ class _Seen:
     def note(self, request: Any) -> Any:
         if isinstance(request, Pass):
             self.decoding |= request.decoding == self._question.decoding
-            self.steer |= request.edit is self._question.steer
+            self.steer |= {*map(id, parts(self._question.steer))} <= {*map(id, parts(request.edit))}
         elif isinstance(request, Call) and request.request:
             return replace(request, function=partial(self._call, request))
         return request

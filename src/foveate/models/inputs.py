@@ -1,5 +1,6 @@
 """What a model is given: prepared images, their features, and prompts."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from foveate.records import Window
 class View:
     """An image as the vision tower takes it."""
 
-    key: str  # equal for equal pixels
+    key: Hashable  # equal for equal pixels and equal edits of the tower
     pixels: Tensor
     grid: tuple[int, int]  # rows and columns of the attention map
     window: Window  # where that map lies on the image
@@ -45,6 +46,8 @@ class Features:
 
     embeddings: Tensor
     additions: tuple[Tensor, ...] = ()  # the i-th is added to the image's tokens after decoder layer i
+    kept: NDArray[np.int64] | None = None  # if an edit has merged tokens: which of the view's are left, sorted
+    changed_by: frozenset[Hashable] = frozenset()  # the keys of the edits that have changed them
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from foveate.models.runtime.attention import Attend, Visit, attending
 from foveate.models.runtime.compiled import compiled_layers
 from foveate.models.runtime.cpu import fast_linear
 from foveate.models.runtime.patching import forward_replaced
+from foveate.models.runtime.surgery import Surgery
 
 # Not cuDNN's, which makes a plan for each new shape: a batch here changes its shape all the time.
 SDPA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -72,11 +73,13 @@ class LanguageModel:
         images: Sequence[PlacedFeatures],
         attend: Attend,
         visits: Mapping[int, Visit] | None = None,
+        surgery: Surgery | None = None,
     ) -> Tensor:
         """The final hidden states, [tokens, hidden]. Only `attend` knows which of the packed tokens belong together.
 
         `visits[depth]` is shown the hidden state after that many layers.
         """
+        surgery = Surgery({}, {}) if surgery is None else surgery
         embedding = self.decoder.get_input_embeddings()
         device = embedding.weight.device
         embeddings = embedding(to_device(ids, device))
@@ -86,27 +89,36 @@ class LanguageModel:
             places = to_device(np.concatenate([image.places for image in images]), device)
             embeddings[places] = torch.cat([image.features.embeddings for image in images]).to(embeddings)
             for layer, additions in enumerate(zip(*(image.features.additions for image in images), strict=True)):
-                visits_at[layer + 1].append(partial(_add_at, places, torch.cat(additions)))
+                visits_at[layer + 1].append(partial(surgery.add, places, torch.cat(additions), len(ids)))
         for depth, visit in (visits or {}).items():
             visits_at[depth].append(visit)
         for visit in visits_at.pop(0, []):
             visit(embeddings)
 
         joined = {depth: partial(_visit_each, layer_visits) for depth, layer_visits in visits_at.items()}
+        if surgery:
+            return self._run_decoder(embeddings, position_ids, attend, joined, surgery)
         if self._graphs and torch.is_inference_mode_enabled():
             return self._graphs.run(embeddings, position_ids, attend, joined)
         return self._run_decoder(embeddings, position_ids, attend, joined)
 
     def _run_decoder(
-        self, embeddings: Tensor, position_ids: Tensor, attend: Attend, visits: Mapping[int, Visit]
+        self,
+        embeddings: Tensor,
+        position_ids: Tensor,
+        attend: Attend,
+        visits: Mapping[int, Visit],
+        surgery: Surgery | None = None,
     ) -> Tensor:
         with ExitStack() as stack:
             stack.enter_context(attending(self.decoder.config, self.attention_layers, attend))
-            if self._compile and torch.is_inference_mode_enabled():
+            if self._compile and not surgery and torch.is_inference_mode_enabled():
                 stack.enter_context(compiled_layers(self.decoder))
             for depth, visit in visits.items():
                 layer = self.decoder.layers[depth - 1]
                 stack.enter_context(layer.register_forward_hook(partial(_show_output, visit)))
+            if surgery:  # after the visits, which are shown the tokens that it deletes
+                stack.enter_context(surgery.on(self.decoder.layers))
             output = self.decoder(inputs_embeds=embeddings[None], position_ids=position_ids, use_cache=False)
         return output.last_hidden_state[0]
 
@@ -151,10 +163,6 @@ class LanguageModel:
 def _describe(layer: nn.Module) -> LayerSpec:
     device = next(layer.parameters()).device
     return LayerSpec("attention" if hasattr(layer, "self_attn") else "recurrent", device)
-
-
-def _add_at(places: Tensor, addition: Tensor, hidden: Tensor) -> None:
-    hidden.index_add_(0, places.to(hidden.device), addition.to(hidden))
 
 
 def _visit_each(visits: Sequence[Visit], hidden: Tensor) -> None:
