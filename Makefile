@@ -11,7 +11,7 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 # With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
-BENCHES := commands tables host judge scoring tiles
+BENCHES := commands costs tables host judge scoring tiles
 
 .PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals reproduce-general spacy-model
 
