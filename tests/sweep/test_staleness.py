@@ -1,26 +1,28 @@
-"""Whatever can change an answer is part of its key, and nothing else is."""
+"""One rule: foveate's own and `reusable` code is keyed by all that it depends on, and other code runs again."""
 
+import importlib
 import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pytest
 from cli_runs import Output, foveate, start, stored
 
 import foveate as api
 from foveate.methods.base import Question
-from foveate.store import sources
+from foveate.methods.pai import Pai
 
 SAYS = """
+import functools, glob, importlib, json, os, pickle, runpy, sqlite3, subprocess
 {imports}
 
 @dataclass(frozen=True)
 class Mine(foveate.Method):
     {fields}
+    {declared}
 
     def __call__(self, question):
         yield from ()
@@ -34,128 +36,220 @@ def read(name):
     library.read(library.open(name.encode(), 0), word, 3)
     return word.value.decode()
 """
-# Each case has the method's parts, its settings, and a file whose WORD the method ends up saying.
-CASES = {
-    "helper in the working folder": ({"imports": "import helper", "answer": "helper.WORD"}, "", "helper.py"),
-    "package's __init__": ({"imports": "import pack.part", "answer": "pack.WORD"}, "", "pack/__init__.py"),
-    "import inside a function": ({"answer": "__import__('helper').WORD"}, "", "helper.py"),
-    "module that a setting names": (
-        {"fields": "use: str", "answer": "__import__(self.use).WORD"},
-        "use: helper",
-        "helper.py",
-    ),
-    "file that a setting names": (
-        {"fields": "file: str", "answer": "Path(self.file).read_text()"},
-        "file: w.txt",
-        "w.txt",
-    ),
-    "file that the code names": ({"answer": "Path('w.txt').read_text()"}, "", "w.txt"),
-    "file read on import": ({"imports": "WORD = Path('w.txt').read_text()", "answer": "WORD"}, "", "w.txt"),
-    "file that only C opens": ({"imports": C_READER, "answer": "read('w.txt')"}, "", "w.txt"),
-    "folder that only C opens": ({"imports": C_READER, "answer": "read(f'words/{1}.txt')"}, "", "words/1.txt"),
-    "hidden file": ({"answer": "Path('.cache/w.txt').read_text()"}, "", ".cache/w.txt"),
-    "module with a computed name": ({"answer": "__import__('hel' + 'per').WORD"}, "", "helper.py"),
-    "module that is run by its path": (
-        {"imports": "import runpy", "answer": "runpy.run_path('hel' + 'per.py')['WORD']"},
-        "",
-        "helper.py",
-    ),
-    "setting called source": (
-        {"imports": "import near", "fields": "source: str", "answer": "near.WORD"},
-        "source: x",
-        "mine/near.py",
-    ),
+CACHED = """file: str
+
+    @functools.cached_property
+    def word(self):
+        return Path(self.file).read_text()"""
+
+
+class Way(NamedTuple):
+    """A way to give a method the word that it says."""
+
+    answer: str
+    imports: str = ""
+    fields: str = ""
+    settings: str = ""
+
+
+# A class that gets its input in these ways may truly say that it is reusable.
+DECLARED = {
+    "helper": Way("helper.WORD", "import helper"),
+    "neighbour": Way("near.WORD", "import near", "source: str", "source: x"),
+    "package": Way("pack.WORD", "import pack.part"),
+    "late_import": Way("__import__('helper').WORD"),
+    "named_module": Way("__import__(self.use).WORD", fields="use: str", settings="use: helper"),
+    "named_file": Way("Path(self.file).read_text()", fields="file: str", settings="file: w.txt"),
+    "cached_property": Way("self.word", fields=CACHED, settings="file: w.txt"),
+    "linked_subfolder": Way("Path(self.dir, 'link/1.txt').read_text()", fields="dir: str", settings="dir: linked"),
+    "hidden_in_folder": Way("Path(self.dir, '.w').read_text()", fields="dir: str", settings="dir: hiding"),
+    "listed_files": Way("Path(self.files[0]).read_text()", fields="files: tuple", settings="files: [w.txt]"),
+    "working_folder": Way("Path(self.dir, 'w.txt').read_text()", fields="dir: str", settings="dir: ."),
 }
+UNDECLARED = {
+    "file_in_code": Way("Path('w.txt').read_text()"),
+    "read_on_import": Way("WORD", "WORD = Path('w.txt').read_text()"),
+    "c_library": Way("read('w' + '.txt')", C_READER),
+    "pretrained": Way("AutoModel.from_pretrained('ckpt/probe').config.word", "from transformers import AutoModel"),
+    "newest_of_glob": Way("Path(max(glob.glob('steps/*.txt'), key=os.path.getmtime)).read_text()"),
+    "home_cache": Way("(Path.home() / '.cache' / 'w.txt').read_text()"),
+    "variable": Way("os.environ['WORD']"),
+    "variable_by_constant": Way("os.environ[NAME]", "NAME = 'WORD'"),
+    "computed_import": Way("importlib.import_module('hel' + 'per').WORD"),
+    "run_by_path": Way("runpy.run_path('hel' + 'per.py')['WORD']"),
+    "subprocess_output": Way("subprocess.check_output('cat w.t*', shell=True, text=True)"),
+    "database": Way("sqlite3.connect('file:w.db', uri=True).execute('select * from words').fetchone()[0]"),
+    "file_name": Way("os.listdir('names')[0]"),
+    "link_target": Way("os.readlink('pointer')"),
+}
+WAYS = DECLARED | UNDECLARED
 
 
-def says(imports="", fields="", answer=""):
-    return SAYS.format(imports=imports, fields=fields, answer=answer)
+def says(way, reusable=False):
+    return SAYS.format(**way._asdict(), declared="reusable = True" if reusable else "")
 
 
-def put_word(name, word):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_text(f"WORD = {word!r}\n" if name.endswith(".py") else word)
+def put(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+@pytest.fixture
+def set_word(here, monkeypatch):
+    """Puts a word in every place that one of the ways reads."""
+    import sqlite3
+
+    from transformers import BertConfig, BertModel
+
+    def set_word(word):
+        for name in ("helper.py", "mine/near.py", "pack/__init__.py"):
+            put(name, f"WORD = {word!r}\n")
+        for name in ("w.txt", "words/1.txt", "hiding/.w", f"steps/{word}.txt", "home/.cache/w.txt"):
+            put(name, word)
+        shutil.rmtree("names", ignore_errors=True)
+        put(f"names/{word}", "")
+        Path("pointer").unlink(missing_ok=True)
+        Path("pointer").symlink_to(word)
+        sqlite3.connect("w.db").executescript(f"drop table if exists words; create table words as select '{word}'")
+        sizes = dict.fromkeys(("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"), 1)
+        BertModel(BertConfig(**sizes, word=word)).save_pretrained("ckpt/probe")
+        monkeypatch.setenv("WORD", word)
+
+    put("pack/part.py", "")
+    Path("linked").mkdir()
+    Path("linked/link").symlink_to(here / "words")
+    Path("linked/circle").symlink_to(here / "linked")
+    monkeypatch.setenv("HOME", str(here / "home"))
+    return set_word
+
+
+def write_ways(user_method, ways, reusable=False):
+    for name, way in ways.items():
+        user_method(f"by_{name}", says(way, reusable), settings=way.settings)
+    return [f"by_{name}" for name in ways]
+
+
+def words(*overrides):
+    assert foveate("run", "-m", *overrides, "limit=1") == 0
+    return {sample["method"]: sample["prediction"] for sample in Output().samples}
 
 
 def answer(*overrides):
-    assert foveate("run", *overrides, "limit=1") == 0
-    return Output().samples[0]["prediction"]
+    (word,) = words(*overrides).values()
+    return word
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_an_edit_is_never_served_stale(case, toy_run, user_method, caplog):
-    parts, settings, file = CASES[case]
-    method = user_method("says", says(**parts), settings=settings)
-    put_word("pack/part.py", "")
-    put_word(file, "old")
-    assert answer(*toy_run, *method) == "old"
-    put_word(file, "new")
-    assert answer(*toy_run, *method) == "new"
-    (reason,) = (line for line in caplog.messages if " again: " in line)
-    assert any(name in reason for name in ("helper", "pack", "method.file", "w.txt", "words", "near"))
+def test_no_way_is_stale_on_the_command_line(toy_run, user_method, set_word, caplog):
+    names = write_ways(user_method, WAYS)
+    assert len(names) >= 20
+    for word in ("old", "new"):
+        set_word(word)
+        assert words(*toy_run, "--config-dir", "mine", f"method={','.join(names)}") == dict.fromkeys(names, word)
 
 
-def test_an_environment_variable_and_a_file_that_appears_count(toy_run, user_method, monkeypatch):
-    method = user_method("says", says("import os", answer="os.getenv('WORD', '') + str(Path('flag.txt').exists())"))
-    assert answer(*toy_run, *method) == "False"
-    monkeypatch.setenv("WORD", "new")
-    assert answer(*toy_run, *method, "reuse=any") == "newFalse"
-    Path("flag.txt").touch()
-    assert answer(*toy_run, *method) == "newTrue"
+def test_a_reusable_class_is_kept_until_its_input_changes(toy_run, user_method, set_word):
+    names = write_ways(user_method, DECLARED, reusable=True)
+    sweep = [*toy_run, "--config-dir", "mine", f"method={','.join(names)}"]
+    for word in ("old", "new"):
+        set_word(word)
+        assert words(*sweep) == dict.fromkeys(names, word)
+    assert words(*sweep) == dict.fromkeys(names, "new")
+    assert len(stored()) == 2 * len(names) + 1  # the working folder is not hashed, so that one runs again
+
+
+def test_one_line_says_that_own_code_runs_again_and_how_to_keep_it(toy_run, user_method, caplog, loads):
+    method = user_method("says", says(Way("'word'")))
+    for _ in range(2):
+        assert foveate("run", *toy_run, *method) == 0
+    (line,) = (line for line in caplog.messages if " again" in line)
+    assert all(part in line for part in ("6 answers", "reusable = True", "resume=true"))
+    assert foveate("run", *toy_run, *method, "resume=true") == 0
+    assert foveate("run", *toy_run, *method, "reuse=any") == 0
+    assert "6 of these answers" in Path("outputs/run/table.md").read_text()
+    assert foveate("run", *toy_run, *user_method("says", says(Way("'word'"), reusable=True))) == 0
+    assert "of these answers" not in Path("outputs/run/table.md").read_text()
+    assert len(loads) == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from foveate.methods.pai import Pai\nclass Base(Pai): reusable = True\nclass Mine(Base): pass",
+        "from foveate.methods.pai import Pai\ndef Mine(layers, alpha): return Pai(layers, alpha)",
+    ],
+    ids=["subclass", "factory"],
+)
+def test_reusable_is_not_inherited(source, toy_run, user_method):
+    method = user_method("derived", source, settings="layers: [1, 2]\nalpha: 1")
+    for count in (1, 2):
+        answer(*toy_run, *method)
+        assert len(stored()) == count
+
+
+@pytest.mark.parametrize(("body", "records"), [("pass", 2), ("reusable = True", 1)])
+def test_an_adapter_follows_the_same_rule(body, records, toy_run):
+    put("adapter.py", f"from foveate.models.families.llava import Llava\nclass Mine(Llava): {body}")
+    for _ in range(2):
+        answer(*toy_run, "+model.family=adapter.Mine")
+    assert len(stored()) == records
 
 
 def test_a_module_that_patches_foveate_cannot_spoil_the_baseline(toy_run, user_method, monkeypatch, caplog):
     monkeypatch.setattr(Question, "ask", Question.ask)  # so that it is put back
     patch = "ask = foveate.Question.ask\nfoveate.Question.ask = lambda *arguments, **more: ask(*arguments, **more)"
-    folder = user_method("says", says(patch, answer="'mine'"))[:2]
+    folder = user_method("says", says(Way("'mine'", patch)))[:2]
     assert foveate("run", "-m", *toy_run, *folder, "method=baseline,says", "limit=1") == 1
     assert "says replaces foveate.methods.base.Question.ask for every cell" in caplog.text
     assert [json.loads(line)["prediction"] for line in stored()] == ["mine"]
 
 
-def test_a_factory_is_part_of_the_key(toy_run, user_method):
-    for alpha, records in ((0.5, 1), (2.0, 2)):
-        source = f"from foveate.methods.pai import Pai\ndef make(): return Pai((1, 2), {alpha})"
-        answer(*toy_run, *user_method("factory", source, target="make"))
-        assert len(stored()) == records
-
-
-def test_comments_logs_and_unrelated_files_are_not(toy_run, user_method, loads):
-    source = says(answer="str(Path('log.txt').write_text(question.text))")
+def test_comments_and_unrelated_files_cost_no_answer(toy_run, user_method, loads):
+    source = says(Way("'word'"), reusable=True)
     answer(*toy_run, *user_method("says", source))
-    Path("mine/unrelated.py").write_text("x = 1")
-    Path("log.txt").write_text("edited")
-    reworded = source.replace("yield from ()", '"""Says a number."""\n        yield from (  )  # nothing')
+    put("mine/unrelated.py", "x = 1")
+    reworded = source.replace("yield from ()", '"""Says a word."""\n        yield from (  )  # nothing')
     answer(*toy_run, *user_method("says", reworded))
-    assert len(loads) == 1
-
-
-def test_a_setting_may_name_a_log_or_share_its_word_with_a_folder(toy_run, user_method, loads):
-    source = says(fields="log: str", answer="str(Path(self.log).write_text(question.text))")
-    Path("log.txt").touch()
-    assert answer(*toy_run, *user_method("says", source, settings="log: log.txt"))
     for draft in ("first", "second"):
-        put_word("start/notes.txt", draft)
+        put("start/notes.txt", draft)
         answer(*toy_run, "method=carve", "method.steps=start")
+    assert len(loads) == 2
+
+
+def test_a_file_beside_the_weights_and_a_moved_project_cost_no_answer(
+    toy_run, user_method, checkpoints, loads, here, monkeypatch
+):
+    def sweep():
+        paths = [f"model.path={Path.cwd()}/model", f"method.file={Path.cwd()}/w.txt"]
+        return words(*toy_run, "--config-dir", "mine", "method=baseline,says", *paths)
+
+    way = DECLARED["named_file"]
+    user_method("says", says(way, reusable=True), settings=way.settings)
+    put("w.txt", "old")
+    shutil.copytree(checkpoints("llava", 4), "model")
+    first = sweep()
+    put("model/notes.txt", "Trained on Monday.")
+    put("model/eval_results.json", "{}")
+    monkeypatch.chdir(here.rename(here.with_name(f"{here.name}-moved")))
+    assert (sweep(), len(loads)) == (first, 1)
+    put("model/generation_config.json", Path("model/generation_config.json").read_text() + "\n")
+    sweep()
     assert len(loads) == 2
 
 
 def test_a_file_saved_just_after_the_start_is_not_credited_with_the_old_answers(toy_run, user_method):
     saves_itself = "Path(__file__).write_text(Path(__file__).read_text().replace('o' + 'ld', 'new'))"
-    method = user_method("says", says(imports=saves_itself, answer="'old'"))
+    method = user_method("says", says(Way("'old'", saves_itself), reusable=True))
     assert [answer(*toy_run, *method) for _ in range(2)] == ["old", "new"]
 
 
-@pytest.mark.parametrize(
-    ("file", "said"), [("late.py", "__import__('late').WORD"), ("w.txt", "Path(self.file).read_text()")]
-)
+@pytest.mark.parametrize(("file", "said"), [("late.py", "__import__('late').WORD"), ("w.txt", "self.file")])
 def test_a_file_saved_while_the_model_loads_stores_nothing(file, said, toy_run, user_method, monkeypatch, caplog):
     from foveate.workers import worker
 
     load_model = worker.load_model
-    monkeypatch.setattr(worker, "load_model", lambda *arguments: put_word(file, "new") or load_model(*arguments))
-    put_word(file, "old")
-    method = user_method("says", says(fields="file: str", answer=said), settings="file: w.txt")
+    monkeypatch.setattr(worker, "load_model", lambda *arguments: put(file, "WORD = 'new'") or load_model(*arguments))
+    put(file, "WORD = 'old'")
+    method = user_method("says", says(Way(said, fields="file: str"), reusable=True), settings="file: w.txt")
     assert foveate("run", *toy_run, *method) == 1
     assert f"{file} changed after the run started" in caplog.text
     assert not stored()
@@ -168,32 +262,31 @@ def in_another_installation(*arguments):
     return printed
 
 
-def test_built_in_code_and_library_versions_are_part_of_the_key(toy_run):
+def test_the_key_holds_the_code_that_a_cell_runs_and_the_libraries_versions(toy_run):
     sweep = ["run", "-m", *toy_run, "method=baseline,carve,pai", "limit=1"]
     assert foveate(*sweep) == 0
     first, torch_version = Output().answers, sys.modules["torch"].__version__.partition("+")[0]
     package = shutil.copytree(Path(api.__file__).parent, Path("site/foveate"))
 
-    def append(name, line):
+    def append(name, line="EDITED = True"):
         with (package / name).open("a") as file:
             print(line, file=file)
 
     append("focus.py", "# A comment.")
-    append("report/write.py", "EDITED = True")
-    append("methods/pai.py", "EDITED = True")
+    for name in ("report/write.py", "models/families/janus.py", "methods/vcd.py", "methods/pai.py"):
+        append(name)
     printed = in_another_installation(*sweep, "--dry-run")
     assert [line.split()[-1] for line in printed.splitlines()[1:4]] == ["done", "done", "run"]
-    assert "pai standard custom again: the code of foveate.methods.pai changed" in printed
+    assert "the code of foveate.methods.pai changed" in printed
 
-    append("focus.py", "EDITED = True")
-    Path("site/torch-9.0.dist-info").mkdir()
-    Path("site/torch-9.0.dist-info/METADATA").write_text("Name: torch\nVersion: 9.0\n")
+    append("models/families/llava.py")
+    put("site/torch-9.0.dist-info/METADATA", "Name: torch\nVersion: 9.0\n")
     printed = in_another_installation(*sweep, "reuse=any")
     assert (Output().answers, len(stored())) == (first, 3)
     for text in (printed, Path("outputs/run/table.md").read_text(), Path("outputs/run/report.html").read_text()):
         said = " ".join(text.replace("\\", "").split())
         assert "3 of these answers come from other code or versions (torch is now 9.0" in said
-        assert "the code of foveate.focus changed" in said
+        assert "the code of foveate.models.families.llava changed" in said
     assert json.loads(Path("outputs/run/run.json").read_text())["versions"]["torch"].startswith(torch_version)
 
 
@@ -202,7 +295,7 @@ def test_answers_from_the_cpu_are_not_a_gpus(toy_run, gpu, capsys):
     gpu()
     on_gpu = ["run", *toy_run, "limit=1", "device=cuda", "dtype=float32"]
     assert foveate(*on_gpu, "--dry-run") == 0
-    assert "again: the device is now cuda, not cpu" in capsys.readouterr().out
+    assert "the device is now cuda, not cpu" in capsys.readouterr().out
     assert foveate(*on_gpu, "reuse=any") == 0
     page = Path("outputs/run/report.html").read_text()
     assert "Wall time on CPU" in page
@@ -210,56 +303,73 @@ def test_answers_from_the_cpu_are_not_a_gpus(toy_run, gpu, capsys):
     assert json.loads(stored()[0])["hardware"] in page
 
 
-def test_reuse_any_does_not_accept_other_data(toy_run, user_method):
-    method = user_method("says", says(fields="file: str", answer="Path(self.file).read_text()"), settings="file: w.txt")
+def test_reuse_any_does_not_accept_another_named_file(toy_run, user_method):
+    way = DECLARED["named_file"]
+    method = user_method("says", says(way), settings=way.settings)
     for word in ("old", "new"):
-        put_word("w.txt", word)
+        put("w.txt", word)
         assert answer(*toy_run, *method, "reuse=any") == word
 
 
 @pytest.fixture
-def vlm(toy_run, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield api.load("llava-1.5-7b", *toy_run[1:], "limit=1", "max_new_tokens=1")
-    sys.modules.pop("says", None)
+def vlm(toy_run, here, monkeypatch):
+    """A notebook that has loaded a model, and imports from its own folder."""
+    Path("mine").mkdir(exist_ok=True)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(here), str(here / "mine")])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield api.load("llava-1.5-7b", *toy_run[1:], "limit=1", "max_new_tokens=1", config_dir="mine")
+    forget_own_modules(here)
 
 
-def test_a_live_session_never_stores_old_code_under_the_new_files_key(vlm, toy_run, user_method):
-    method = user_method("says", says(answer="'old'"))
-    sys.path.append(str(Path("mine").resolve()))
-    held = __import__("says").Mine()
-    user_method("says", says(answer="'new'"))
-    vlm.evaluate("custom", [held], store="store")
-    del sys.modules["says"]
-    assert answer(*toy_run, *method) == "new"
+def forget_own_modules(folder):
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+    importlib.invalidate_caches()
 
 
-def test_a_module_that_the_user_imported_is_watched_too(vlm, user_method, monkeypatch):
-    monkeypatch.setattr("foveate.store.sources._process_start", time.time)  # as if Python had just started
-    user_method("says", says(imports="WORD = Path('w.txt').read_text()\nMARK = '!'", answer="WORD + MARK"))
-    sys.path.append(str(Path("mine").resolve()))
-    put_word("w.txt", "old")
-    module = __import__("says")
-    for _ in range(2):
-        vlm.evaluate("custom", [module.Mine()], store="store")
-    module.MARK = "?"
-    vlm.evaluate("custom", [module.Mine()], store="store")
-    del sys.modules["says"]
-    put_word("w.txt", "new")
-    vlm.evaluate("custom", [__import__("says").Mine()], store="store")
-    assert sorted(json.loads(line)["prediction"] for line in stored()) == ["new!", "old!", "old?"]
+def said_in_notebook(vlm, methods, *overrides):
+    vlm.evaluate("custom", methods, "output=outputs/run", *overrides, store="store")
+    return [sample["prediction"] for sample in Output().samples]
 
 
-def test_a_sessions_edits_to_variables_and_functions_count(vlm, user_method):
-    header = "WORDS = {'first': 'a'}\nMARKS = list('b')\ndef end(): return 'c'"
-    user_method("says", says(header, answer="WORDS['first'] + MARKS[0] + end()"))
-    sys.path.append(str(Path("mine").resolve()))
-    module = sources.import_module("says")
-    edits = ["pass", "WORDS['first'] = 'A'", "MARKS[0] = 'B'", "pass", "end = lambda: 'C'", "end = lambda: 'D'"]
-    for edit in edits:
-        exec(edit, vars(module))
-        vlm.evaluate("custom", [module.Mine()], store="store")
-    assert sorted(json.loads(line)["prediction"] for line in stored()) == ["ABC", "ABD", "ABc", "Abc", "abc"]
+def test_no_way_is_stale_in_a_notebook(vlm, user_method, set_word, here):
+    names = write_ways(user_method, WAYS)
+    for word in ("old", "new"):
+        set_word(word)
+        forget_own_modules(here)  # as a notebook's autoreload does
+        assert said_in_notebook(vlm, names) == [word] * len(names)
+
+
+def test_what_a_notebook_holds_in_memory_is_never_reused_or_trusted_later(vlm, toy_run, user_method, here):
+    import torch
+
+    put("cfg.py", "V = 1\ndef mark(): return '.'")
+    put("w.txt", "old")
+    way = Way("f'{cfg.V} {cfg.mark()} {self.probe and self.probe.bias.item()} {self.word}'", "import cfg")
+    source = says(way._replace(fields=CACHED + "\n    probe: object = None"), reusable=True)
+    method = user_method("says", source, settings="file: w.txt")
+    importlib.invalidate_caches()
+    module, probe = importlib.import_module("says"), torch.nn.Linear(1, 1)
+    held = module.Mine("w.txt", probe)
+    probe.bias.data.fill_(0)
+    assert said_in_notebook(vlm, [held, "says"]) == ["1 . 0.0 old", "1 . None old"]
+
+    module.cfg.V, module.cfg.mark = 2, lambda: "!"
+    probe.bias.data.fill_(5)
+    assert said_in_notebook(vlm, [held, "says"], "reuse=any") == ["2 ! 5.0 old", "2 ! None old"]
+    put("w.txt", "new")
+    assert said_in_notebook(vlm, [held, "says"]) == ["2 ! 5.0 old", "2 ! None new"]  # `held` has cached its word
+
+    forget_own_modules(here)
+    for reuse in ("any", "exact"):
+        assert answer(*toy_run, *method, "max_new_tokens=1", f"reuse={reuse}") == "1 . None new"
+
+
+def test_an_object_of_foveates_own_class_runs_again_too(vlm):
+    for count in (1, 2):
+        vlm.evaluate("custom", [Pai((1, 2), 0.5)], store="store")
+        assert len(stored()) == count
 
 
 def test_a_sessions_patches_to_foveate_and_transformers_count(vlm, monkeypatch):
@@ -275,16 +385,6 @@ def test_a_sessions_patches_to_foveate_and_transformers_count(vlm, monkeypatch):
             vlm.evaluate("custom", store="store")
     vlm.evaluate("custom", store="store")
     assert len(stored()) == 4
-
-
-def test_arrays_in_a_method_object_count_in_full(vlm, user_method):
-    user_method("says", says(fields="values: object", answer="str(self.values[1000])"))
-    sys.path.append(str(Path("mine").resolve()))
-    for value in (1, 2):
-        values = np.zeros(2000)
-        values[1000] = value
-        vlm.evaluate("custom", [__import__("says").Mine(values)], store="store")
-    assert sorted(json.loads(line)["prediction"] for line in stored()) == ["1.0", "2.0"]
 
 
 def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run):

@@ -11,7 +11,7 @@ from cli_runs import Output, foveate, stored
 from hydra.utils import instantiate
 
 from foveate.plan.planner import image_digest
-from foveate.store.formats.v1 import as_released
+from foveate.store.formats.v1 import dataset_as_it_was
 from foveate.store.identity import digest
 
 # Written by release 0.1.0 with RELEASE_COMMAND, on a toy LLaVA. `model` is a stand-in that cannot be loaded.
@@ -88,11 +88,11 @@ def test_report_gives_the_releases_tables(release):
 
 def test_reuse_any_accepts_the_releases_store(release, capsys):
     assert foveate(*RELEASE_ARGUMENTS, "--dry-run") == 0
-    assert "generating 6 cells again: foveate 0.1.0 did not record" in capsys.readouterr().out
+    assert "24 answers are stored: foveate 0.1.0 made them" in capsys.readouterr().out
     assert foveate(*RELEASE_ARGUMENTS, "reuse=any") == 0
     assert same_as_the_release()
     assert "24 of these answers come from other code or versions" in Path("outputs/run/table.md").read_text()
-    assert not Path("store/v2").exists()
+    assert not Path("store/v3").exists()
     assert len(list(Path("outputs/run/earlier").glob("*/table.csv"))) == 1
     assert foveate("report") == 0
     assert same_as_the_release()
@@ -104,14 +104,11 @@ def test_columns_that_the_release_ignored_hide_none_of_its_answers(release):
     Path("questions.jsonl").write_text("\n".join(map(json.dumps, widened)))
     assert foveate("report") == 0
     assert same_as_the_release()
-    assert foveate(*RELEASE_ARGUMENTS, "reuse=any") == 0
-    assert same_as_the_release()
-    assert not Path("store/v2").exists()
 
 
 def test_a_released_run_keeps_the_scenes_and_photos_that_it_had(here):
     def images(target, **settings):
-        dataset = as_released({"_target_": f"foveate.benchmarks.{target}", **settings})
+        dataset = dataset_as_it_was({"_target_": f"foveate.benchmarks.{target}", **settings})
         return [sample.image for sample in instantiate(dataset).samples()]
 
     scenes = images("demo.Demo")

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from foveate.models.base import Model
 
-NOT_FROM_PYTHON = ("workers", "hydra", "dry_run")  # one model, in this process
+NOT_FROM_PYTHON = ("workers", "hydra", "dry_run", "resume")  # one model, in this process
 LOADING = ("dtype", "device", "gpus_per_worker")
 ASK_FOR_FILES = ("output", "name", "pictures")
 
@@ -125,7 +125,7 @@ class Vlm:
         *overrides: str,
         store: Path | str | None = None,
     ) -> DataFrame:
-        """Score methods on a benchmark, into the rows of `table.csv`. With a `store`, nothing is generated twice.
+        """Score methods on a benchmark, into the rows of `table.csv`. A `store` keeps foveate's own methods' answers.
 
         The report's files are written only if "output=", "name=", "pictures=" or "logger=wandb" asks for them.
         """
@@ -167,7 +167,7 @@ class Vlm:
                 raise InputError(f"{key}={value}: the model is loaded already, so pass this to foveate.load")
         if store is not None:
             configs = [config | {"store": str(store)} for config in configs]
-        configs = labelled(configs, ())
+        configs = labelled(configs, {f"method.{key}" for config in configs for key in config["method"]})
         cells = [
             CellSpec.of(config, method_object=method if isinstance(method, Method) else None)
             for config, method in zip(configs, methods, strict=True)

@@ -12,6 +12,7 @@ from rich.text import Text
 from foveate.cells import as_override
 from foveate.engine.passes import Decoding
 from foveate.errors import InputError
+from foveate.runs.saved import referenced_keys
 from foveate.store.store import Store, StoredCell
 
 KEYS = ("store", "model", "method", "remove")
@@ -19,10 +20,11 @@ ID_LENGTH = 8
 SHORTEST_ID = 4
 LONGEST_VALUE = 24
 USUAL = {f"decoding.{key}": value for key, value in asdict(Decoding()).items()} | {"protocol.snap": False}
-USAGE = """usage: foveate store [store=DIR] [model=NAME,...] [method=NAME,...] [remove=ID,... | remove=listed]
+USAGE = """usage: foveate store [store=DIR] [model=NAME,...] [method=NAME,...] [remove=ID,... | listed | unreferenced]
 
 Lists the cells of a store, the latest first. model= and method= narrow the list.
-remove= deletes the cells with these ids; remove=listed deletes all that model= and method= select."""
+remove= deletes the cells with these ids; remove=listed deletes all that model= and method= select.
+remove=unreferenced deletes the answers of your own code that no output folder shows, and that no new run would use."""
 
 
 def manage_store(arguments: Sequence[str]) -> bool:
@@ -34,14 +36,16 @@ def manage_store(arguments: Sequence[str]) -> bool:
     if not store.folder.is_dir():
         raise InputError(f"there is no store at {store.folder}: set store=")
     cells = store.cells()
-    for key, name_of in (("model", _model), ("method", _method)):
-        if key in options:
-            cells = [cell for cell in cells if name_of(cell) in options[key].split(",")]
+    for key in options.keys() & {"model", "method"}:
+        cells = [cell for cell in cells if getattr(cell, key) in options[key].split(",")]
+    unreferenced = {cell.key for cell in cells if cell.identity.run} - referenced_keys(store)
     if "remove" not in options:
-        _print(cells, store, "in")
+        _print(cells, unreferenced, store, "in")
+        if unreferenced:
+            print(f"{len(unreferenced)} of the cells can go: add remove=unreferenced")
         return True
-    chosen = _chosen(cells, options)
-    _print(chosen, store, "removed from")
+    chosen = _chosen(cells, unreferenced, options)
+    _print(chosen, unreferenced, store, "removed from")
     for cell in chosen:
         store.remove(cell.key)
     return True
@@ -58,7 +62,9 @@ def _parse(arguments: Sequence[str]) -> dict[str, str]:
     return options
 
 
-def _chosen(cells: list[StoredCell], options: dict[str, str]) -> list[StoredCell]:
+def _chosen(cells: list[StoredCell], unreferenced: set[str], options: dict[str, str]) -> list[StoredCell]:
+    if options["remove"] == "unreferenced":
+        return [cell for cell in cells if cell.key in unreferenced]
     if options["remove"] == "listed":
         if not options.keys() & {"model", "method"}:
             raise InputError("remove=listed needs model= or method=; to remove everything, delete the folder")
@@ -72,14 +78,15 @@ def _chosen(cells: list[StoredCell], options: dict[str, str]) -> list[StoredCell
     return chosen
 
 
-def _print(cells: Sequence[StoredCell], store: Store, relation: str) -> None:
-    table = Table("id", "model", "method", "count", "date", "versions", "settings", box=None, pad_edge=False)
+def _print(cells: Sequence[StoredCell], unreferenced: set[str], store: Store, relation: str) -> None:
+    table = Table("id", "model", "method", "count", "date", "serves", "versions", "settings", box=None, pad_edge=False)
     total = 0
     for cell in cells:
         answers = [record for record in store.read(cell.key).values() if record.token_ids or record.prediction]
         total += len(answers)
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(store.last_written(cell.key)))
-        row = (cell.key[:ID_LENGTH], _model(cell), _method(cell), f"{len(answers):,}", date)
+        serves = "unreferenced" if cell.key in unreferenced else _serves(cell)
+        row = (cell.key[:ID_LENGTH], cell.model, cell.method, f"{len(answers):,}", date, serves)
         table.add_row(*map(Text, (*row, _versions(cell), _settings(cell))))
     console = Console(markup=False, highlight=False, emoji=False, width=10_000)
     with console.capture() as capture:
@@ -88,27 +95,25 @@ def _print(cells: Sequence[StoredCell], store: Store, relation: str) -> None:
     print(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'} with {total:,} answers {relation} {store.folder}")
 
 
-def _model(cell: StoredCell) -> str:
-    """Format `v1` kept no names, so its models go by their checkpoints and its methods by their classes."""
-    return cell.model or cell.identity.settings["checkpoint"][:ID_LENGTH]
-
-
-def _method(cell: StoredCell) -> str:
-    classes = filter(None, map(cell.identity.settings.get, ("method", "steer")))
-    return cell.method or "+".join(path.rpartition(".")[2].lower() for path in classes)
+def _serves(cell: StoredCell) -> str:
+    if cell.release:
+        return f"foveate {cell.release}"
+    return "its run" if cell.identity.run else "any run"
 
 
 def _versions(cell: StoredCell) -> str:
     versions = cell.identity.versions
-    if not versions:
-        return "foveate 0.1.0 (format v1)"
-    return f"torch {versions['torch']}, transformers {versions['transformers']}, {cell.identity.device}"
+    return (
+        f"torch {versions['torch']}, transformers {versions['transformers']}, {cell.identity.device}"
+        if versions
+        else ""
+    )
 
 
 def _settings(cell: StoredCell) -> str:
     words = []
     for key, value in cell.identity.settings.items():
-        if key in ("checkpoint", "method", "steer", "sampled_on") or value in (None, USUAL.get(key)):
+        if key in ("checkpoint", "method", "steer", "session") or value in (None, USUAL.get(key)):
             continue
         text = " ".join(as_override(value).split())
         if len(text) > LONGEST_VALUE:

@@ -28,7 +28,8 @@ latency: 0 # also time this many samples of each cell, alone and at batch 1
 
 name: run
 store: store
-reuse: exact # any also accepts stored results from other code, versions or devices
+reuse: exact # any also accepts stored results from other code, versions, devices or runs
+resume: false # continue the run in the output folder, with the answers of your own code
 statistics: ${store}/statistics # where `foveate calibrate` writes
 output: outputs/${name}
 pictures: 0 # save this many pictures of where each method looked

@@ -1,5 +1,6 @@
 """Objects from settings. Unlike Hydra's `instantiate`, this never reads `${...}` in a resolved text a second time."""
 
+import importlib
 import inspect
 from typing import Any
 
@@ -8,13 +9,12 @@ from foveate.config.settings import CellSpec, Component
 from foveate.engine.edits import HOOKS, overrides
 from foveate.errors import InputError, describe
 from foveate.methods.base import Method, Steering
-from foveate.store import sources
 
 
 def find_class(path: str) -> Any:
     module, _, name = path.rpartition(".")
     try:
-        return getattr(sources.import_module(module), name)
+        return getattr(importlib.import_module(module), name)
     except (Exception, SystemExit) as error:  # a user's module can fail in any way
         raise InputError(f"cannot import {path} ({describe(error)})") from error
 

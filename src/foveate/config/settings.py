@@ -4,7 +4,7 @@ A new setting takes one line in `conf/` and one field here. Give the field a def
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -110,6 +110,8 @@ class RunSettings(Settings):
     output: Folder
     store: Folder = Path("store")
     reuse: Literal["exact", "any"] = "exact"
+    resume: bool = False
+    token: str = ""  # names this run in the keys of a user's own code; foveate sets it
     device: Literal["cpu", "cuda"] = "cpu"
     workers: PositiveInt | None = None
     gpus_per_worker: PositiveInt | None = None
@@ -242,6 +244,9 @@ class Run:
     @property
     def configs(self) -> list[Config]:
         return [spec.config for spec in self.cells]
+
+    def with_token(self, token: str) -> Self:
+        return replace(self, settings=self.settings.model_copy(update={"token": token}))
 
     def only_cell(self, advice: str) -> CellSpec:
         if len(self.cells) > 1:

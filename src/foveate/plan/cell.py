@@ -16,10 +16,12 @@ from foveate.methods.base import Method, Steering
 from foveate.methods.protocol import Wording
 from foveate.models.checkpoint.description import BYTES_PER_NUMBER, Checkpoint
 from foveate.records import Record
-from foveate.store.identity import Provenance, digest
+from foveate.store.formats import v1
+from foveate.store.identity import digest
+from foveate.store.provenance import Provenance
 from foveate.store.store import Store
 
-Failures = dict[str, str]  # reasons by "cell key/sample key", or by its label's repr for a whole cell
+Failures = dict[str, str]  # reasons by "cell key/sample key", or by its label for a whole cell
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,6 @@ class Item(NamedTuple):
     image_digest: str
     wording: Wording
     key: str
-    v1_key: str  # differs from `key` only where a seed is drawn on
 
 
 @dataclass(eq=False)
@@ -45,7 +46,7 @@ class Cell:
     seeded: bool = False  # whether the decoding or the method draws on the seed
     checkpoint: Checkpoint | None = None  # None until it is downloaded
     key: str = ""  # where its new records go
-    borrowed: list[str] = field(default_factory=list)  # the stored cells that reuse=any accepts besides
+    borrowed: list[str] = field(default_factory=list)  # the stored cells whose answers it accepts besides
     timed_on: str = ""  # the hardware that its latency holds for
 
     benchmark: Benchmark = field(init=False)
@@ -82,8 +83,10 @@ class Cell:
 
     def sample_keys(self, store: Store, key: str) -> list[str]:
         """Each item's key in this stored cell."""
-        if key and store.is_v1(key):
-            return [item.v1_key for item in self.items]
+        if self.seeded and key and store.format_of(key) == "v1":
+            return [
+                v1.sampled_key(item.image_digest, item.wording, self.spec.seed, item.sample.id) for item in self.items
+            ]
         return [item.key for item in self.items]
 
     def locate(self, store: Store, keys: Sequence[str] | None = None) -> list[str | None]:
@@ -111,9 +114,9 @@ class Cell:
     def find_latency(self, store: Store) -> Record | None:
         for key in self.keys if self.spec.latency else ():
             wanted = self.latency_key
-            if store.is_v1(key):
-                timed = self.items[: self.spec.latency]
-                wanted = digest(["latency", self.spec.config["device"], *(item.v1_key for item in timed)])
+            if store.format_of(key) == "v1":  # which knew the hardware only by its kind
+                timed = self.sample_keys(store, key)[: self.spec.latency]
+                wanted = digest(["latency", self.spec.config["device"], *timed])
             if wanted in store.keys(key):
                 return store.read(key, {wanted})[wanted]
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,9 +17,10 @@ from foveate.images import ImageSource
 from foveate.models.checkpoint.description import Checkpoint, Shape, locate
 from foveate.models.checkpoint.support import TILING_TYPES, recurrent_layers
 from foveate.plan.cell import Cell, Item
-from foveate.store import data_files
-from foveate.store.formats.v1 import v1_sample_seed
-from foveate.store.identity import Tracer, digest, sample_key
+from foveate.store import sources
+from foveate.store.formats import v2
+from foveate.store.identity import new_token, sample_key
+from foveate.store.provenance import Tracer, own_classes
 from foveate.store.store import Store, StoredCell
 
 T = TypeVar("T")
@@ -44,7 +46,7 @@ class Planner:
         self.settings = settings
         self.store = Store(settings.store)
         self._checkpoint = checkpoint  # of a model that the caller has loaded
-        self._tracer = Tracer(settings.device, in_session=checkpoint is not None)
+        self._tracer = Tracer(settings.device, settings.token or new_token(), in_session=checkpoint is not None)
         self._done: dict[str, Any] = {}
         self._order: dict[Hashable, int] = {}
         self._digests: dict[ImageSource, str] = {}
@@ -52,6 +54,7 @@ class Planner:
     def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:
         """Plan each cell. One that cannot run gets an `error`; without `download`, one may be left waiting."""
         cells = [Cell(spec) for spec in specs]
+        sources.note_before_import({path for spec in specs for path in (*own_classes(spec), spec.dataset.target)})
         for cell in cells:  # first, since importing one cell's code can change another's
             with cell.guarded():
                 self._build(cell)
@@ -68,6 +71,7 @@ class Planner:
     def plan_method(self, spec: CellSpec, download: bool = True) -> Cell:
         """A cell that is ready to answer questions, without a dataset or a key. Raises InputError."""
         cell = Cell(spec)
+        sources.note_before_import(own_classes(spec))
         self._build(cell)
         self._check_against_model(cell, download)
         return cell
@@ -80,6 +84,13 @@ class Planner:
     @cached_property
     def stored_cells(self) -> list[StoredCell]:
         return self.store.cells()
+
+    def asks_the_same(self, cell: Cell, stored: StoredCell) -> bool:
+        """Whether `reuse=any` accepts a stored cell's answers for this cell."""
+        settings, path = stored.identity.settings, cell.spec.model.path
+        if stored.release and settings["checkpoint"] == self._once(("v2", path), lambda: v2.revision(path)):
+            settings = settings | {"checkpoint": cell.provenance.identity.settings["checkpoint"]}
+        return cell.provenance.asks_the_same(replace(stored.identity, settings=settings))
 
     def _build(self, cell: Cell) -> None:
         samples_tokens = bool(cell.spec.protocol.decoding.temperature)
@@ -119,22 +130,19 @@ class Planner:
             ("provenance", cell.spec.config, id(cell.spec.method_object)),
             lambda: self._tracer.trace(cell.spec, checkpoint.revision, cell.method, cell.steer),
         )
-        cell.key = cell.provenance.identity.key
-        # Which files the user's code reads is known only once it has run. If they have changed, so does the key.
-        while changed := self.changed_files(cell.key):
-            cell.key = digest([cell.key, changed])
+        identity = cell.provenance.identity
+        cell.key = identity.key
         if self.settings.reuse == "any":
-            alike = [stored.key for stored in self.stored_cells if cell.provenance.asks_the_same(stored.identity)]
-            cell.borrowed = [key for key in alike if key != cell.key and not self.changed_files(key)]
+            alike = [stored.key for stored in self.stored_cells if self.asks_the_same(cell, stored)]
+            cell.borrowed = [key for key in alike if key != cell.key]
+        elif own_classes(cell.spec) and not identity.run:  # a class's answers from before it said that it is reusable
+            single = [stored for stored in self.stored_cells if stored.identity.run]
+            cell.borrowed = [stored.key for stored in single if replace(stored.identity, run="").key == cell.key]
         launcher = self.settings.launcher
         if launcher:
             cell.timed_on = repr([launcher.partition, launcher.constraint, launcher.gres, launcher.gpus_per_node])
         else:
             cell.timed_on = hardware.device_name(self.settings.device)
-
-    def changed_files(self, key: str) -> dict[str, str]:
-        """The files that a stored cell's code read, and that are different now."""
-        return self._once(("changed", key), lambda: data_files.changed(self.store.files_read(key)))
 
     def _choose_samples(self, cell: Cell, download: bool, shard: Shard) -> None:
         spec, dataset = cell.spec, cell.spec.dataset
@@ -184,12 +192,7 @@ class Planner:
     def _item(self, cell: Cell, sample: Sample) -> Item:
         image, seed = " ".join(self._digests[image] for image in sample.images), cell.spec.seed
         wording = cell.spec.protocol.word(sample.task, sample.question, sample.options, sample.prompt)
-        if cell.seeded:
-            key = sample_key(image, wording, f"seed {seed}")
-            v1_key = sample_key(image, wording, v1_sample_seed(seed, sample.id))
-        else:
-            key = v1_key = sample_key(image, wording, 0)
-        return Item(sample, image, wording, key, v1_key)
+        return Item(sample, image, wording, sample_key(image, wording, f"seed {seed}" if cell.seeded else 0))
 
     def _belongs_to(self, shard: Shard, sample: Sample) -> bool:
         position = self._order.setdefault(sample.scene, len(self._order))

@@ -7,8 +7,10 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
+
+from filelock import FileLock, Timeout
 
 from foveate.benchmarks.base import some
 from foveate.benchmarks.judging.settings import JudgeSettings
@@ -20,7 +22,7 @@ from foveate.plan.cell import Cell, Failures, missing_work
 from foveate.plan.gpus import LocalRank
 from foveate.plan.planner import WHOLE, Planner
 from foveate.plan.preflight import check_device, describe_downloads, preflight
-from foveate.plan.reuse import name_cells, reuse_remark, why_regenerated, with_released_samples
+from foveate.plan.reuse import name_cells, reuse_remark, why_regenerated
 from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import CellKind, LazyCell, ScoredCell, Sweep
 from foveate.report.paper import Paper
@@ -28,7 +30,10 @@ from foveate.report.places import Described, check_reference
 from foveate.report.progress import Progress
 from foveate.runs.collect import collect, collect_files, origin
 from foveate.runs.judging import advise_on_judging, check_judges
+from foveate.runs.resume import check_resumable, run_token, saying_how_to_resume
 from foveate.runs.saved import SavedCell, SavedRun, check_output, holding, run_id, save_run
+from foveate.store.identity import digest
+from foveate.store.provenance import own_classes
 from foveate.store.store import Store
 from foveate.workers import cluster
 from foveate.workers.processes import (
@@ -60,34 +65,34 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
     """Gives None on the torchrun ranks that do not finish last. Without `save`, only the store is written to."""
     output = run.settings.output
     check_report(run.settings, run.cells)
+    run = run.with_token(run.settings.token or run_token(run))
     planner = Planner(run.settings, loaded.checkpoint if loaded else None)
     if save:
         check_output(output)
-    run = with_released_samples(run, planner)
-    if cluster.under_torchrun() and not loaded:
-        _check_rank(run, planner)
-        failures = cluster.work_as_rank(run, planner)
+    is_rank = cluster.under_torchrun() and not loaded
+    cells = _plan_as_rank(run, planner) if is_rank else plan_checked(run, planner, needs_loading=not loaded)
+    if save and cells:
+        with holding(output):  # so that the run can be reported on meanwhile, and resumed
+            save_run(_saved(run, cells, planner.store, {}), output)
+        planner.store.note_output(output)
+
+    with saying_how_to_resume(run):
+        failures = cluster.work_as_rank(run, planner) if is_rank else _generate(run, cells, planner, loaded)
         if failures is None:
             yield None
             return
-        cells = planner.plan(run.cells, download=True)
-        _announce_errors(cells)
-    else:
-        cells = plan_checked(run, planner, needs_loading=not loaded)
-        if save:
-            with holding(output):
-                save_run(_saved(run, cells, planner.store, {}), output)  # so that a report can be made meanwhile
-        failures = _generate(run, cells, planner, loaded)
-
-    saved = _saved(run, cells, planner.store, failures)
-    saved.versions |= _origin(cells, planner.store)
-    sweep = make_sweep(saved, collect(cells, planner.store, failures))
-    if not save:
-        yield sweep
-        return
-    with holding(output):
-        save_run(saved, output)
-        yield sweep
+        if is_rank:
+            cells = planner.plan(run.cells, download=True)
+            _announce_errors(cells)
+        saved = _saved(run, cells, planner.store, failures)
+        saved.versions |= _origin(cells, planner.store)
+        sweep = make_sweep(saved, collect(cells, planner.store, failures))
+        if not save:
+            yield sweep
+            return
+        with holding(output):
+            save_run(saved, output)
+            yield sweep
     advise_on_judging(cells, output)
 
 
@@ -117,11 +122,14 @@ def plan_checked(run: Run, planner: Planner, needs_loading: bool = True) -> list
     surveyed = planner.plan(run.cells, download=False)
     waiting = [cell for cell in surveyed if cell.downloads and not cell.error]
     unfinished = [*missing_work(surveyed, planner.store).cells, *waiting]
+    if unfinished:
+        planner.store.check_writable()
     if unfinished and needs_loading:
         print(*_check_hardware(run, unfinished), sep="\n", file=sys.stderr)
     _stop_if_all_fail(surveyed)
     check_judges(surveyed, planner.store)
     cells = [cell if cell.error else planner.plan([cell.spec], download=True)[0] for cell in surveyed]
+    check_resumable(run, cells, planner.store)
     _announce_errors(cells)
     return cells
 
@@ -166,8 +174,11 @@ def explain_progress(cells: Sequence[Progress]) -> bool:
     return all(cell.complete for cell in cells)
 
 
-def _check_rank(run: Run, planner: Planner) -> None:
-    """Under torchrun each rank checks its own node, and a model that does not fit there ends the run."""
+def _plan_as_rank(run: Run, planner: Planner) -> list[Cell]:
+    """Under torchrun each rank checks its own node, and a model that does not fit there ends the run.
+
+    If resuming will need the run's token, the first rank gets the whole run's cells, to save. The others get none.
+    """
     shard = cluster.own_shard()
     surveyed = [cell for cell in planner.plan(run.cells, download=False, shard=shard) if not cell.error]
     lines = _check_hardware(run, surveyed)
@@ -175,8 +186,11 @@ def _check_rank(run: Run, planner: Planner) -> None:
         if cell.error:
             raise InputError(cell.error)
     check_judges(surveyed, planner.store, tries=shard.number == 0)
-    if shard.number == 0:
-        print(*lines, sep="\n", file=sys.stderr)
+    check_resumable(run, surveyed, planner.store)
+    if shard.number > 0:
+        return []
+    print(*lines, *why_regenerated(missing_work(surveyed, planner.store), planner), sep="\n", file=sys.stderr)
+    return planner.plan(run.cells, download=True) if any(map(own_classes, run.cells)) else []
 
 
 def _check_hardware(run: Run, cells: Sequence[Cell]) -> list[str]:
@@ -201,6 +215,22 @@ def _announce_errors(cells: Sequence[Cell]) -> None:
 
 
 def _generate(run: Run, cells: Sequence[Cell], planner: Planner, loaded: Loaded | None) -> Failures:
+    """A run waits for another one that has the same cells, and then takes its answers. No answer rests on this lock."""
+    if not missing_work(cells, planner.store).cells:
+        return {}
+    name = digest(sorted((cell.key, repr(cell.spec.dataset), cell.spec.seed) for cell in cells))
+    lock = FileLock(planner.store.folder / "locks" / name)
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # a file system without locks
+            try:
+                held.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                log.warning("waiting for another run, which is generating the same answers")
+                held.enter_context(lock)
+        return _generate_missing(run, cells, planner, loaded)
+
+
+def _generate_missing(run: Run, cells: Sequence[Cell], planner: Planner, loaded: Loaded | None) -> Failures:
     settings, work = run.settings, missing_work(cells, planner.store)
     if not work.cells:
         return {}
@@ -212,10 +242,11 @@ def _generate(run: Run, cells: Sequence[Cell], planner: Planner, loaded: Loaded 
         return cluster.work_through_launcher(run, cells)
     if all(local_workers(settings, cell) == 1 for cell in work.cells):
         return work_here(work, settings, LocalRank())
+    assignment = Assignment.of(cells, settings.token)
     with progress_bar(len(work.todo)) as bar:
         if settings.workers:
-            return work_in_processes(Assignment.of(cells), WHOLE, settings.workers, bar.update)
-        return work_on_all_gpus(Assignment.of(cells), WHOLE, bar.update)
+            return work_in_processes(assignment, WHOLE, settings.workers, bar.update)
+        return work_on_all_gpus(assignment, WHOLE, bar.update)
 
 
 def _saved(run: Run, cells: Sequence[Cell], store: Store, failures: Failures) -> SavedRun:
@@ -223,6 +254,7 @@ def _saved(run: Run, cells: Sequence[Cell], store: Store, failures: Failures) ->
     contents = [[(item.key, item.sample.answers) for item in items] for items in samples]
     return SavedRun(
         id=run_id(run.configs, [[cell.key for cell in cells], contents]),
+        token=run.settings.token,
         command=run.command,
         remark=reuse_remark(cells, store),
         cells=[SavedCell.of(cell, store) for cell in cells],

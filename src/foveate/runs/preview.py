@@ -14,8 +14,9 @@ from foveate.errors import InputError
 from foveate.plan.cell import Cell, missing_work
 from foveate.plan.planner import Planner
 from foveate.plan.preflight import check_device, describe_downloads, preflight
-from foveate.plan.reuse import why_regenerated, with_released_samples
+from foveate.plan.reuse import why_regenerated
 from foveate.runs.judging import describe_requests, judged_answers
+from foveate.runs.resume import check_resumable, run_token
 from foveate.runs.saved import check_output
 from foveate.store.store import Store
 from foveate.workers.processes import local_workers
@@ -25,9 +26,10 @@ FEWEST_TIMED = 3  # stored samples from which a cell's time is projected
 
 def preview(run: Run) -> bool:
     """Print the plan. Returns whether everything in it could run."""
+    run = run.with_token(run_token(run))
     settings, planner = run.settings, Planner(run.settings)
-    run = with_released_samples(run, planner)
     cells = planner.plan(run.cells, download=False)
+    check_resumable(run, cells, planner.store)
     work = missing_work(cells, planner.store)
     unfinished = [*work.cells, *(cell for cell in cells if cell.downloads and not cell.error)]
     checked = preflight(settings, unfinished)
@@ -63,6 +65,8 @@ def preview(run: Run) -> bool:
 def _run_problem(run: Run, needs_device: bool) -> str | None:
     try:
         check_output(run.settings.output)
+        if needs_device:
+            Store(run.settings.store).check_writable()
         if needs_device and not run.settings.launcher:
             check_device(run.settings.device)
     except InputError as error:

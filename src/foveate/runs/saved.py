@@ -5,13 +5,14 @@ An output folder shows one run. When a different run takes it, the earlier one's
 
 import json
 import logging
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from filelock import FileLock
 from pydantic import BaseModel, Field
@@ -20,17 +21,42 @@ from foveate import outputs
 from foveate.cells import Config
 from foveate.errors import InputError
 from foveate.plan.cell import Cell, Failures
-from foveate.store.environment import installed_version
 from foveate.store.formats import v1, v2
 from foveate.store.identity import digest
 from foveate.store.store import Store
+from foveate.store.versions import installed_version
 
 FORMAT = 3
 SCORING_LIBRARIES = ("foveate", "numpy", "nltk")
 # These settings change no table.
-EXECUTION = ("workers", "batch_size", "compile", "launcher", "logger", "pictures", "output", "store", "changed")
+EXECUTION = (
+    "workers",
+    "batch_size",
+    "compile",
+    "launcher",
+    "logger",
+    "pictures",
+    "output",
+    "store",
+    "resume",
+    "changed",
+)
 
 log = logging.getLogger(__name__)
+
+
+class Attempt(NamedTuple):
+    """One start of a SLURM job, which may be requeued."""
+
+    job: str = ""
+    restarts: int = 0
+
+    @classmethod
+    def of_this_process(cls) -> "Attempt":
+        return cls(os.environ.get("SLURM_JOB_ID", ""), int(os.environ.get("SLURM_RESTART_COUNT") or 0))
+
+    def follows(self, earlier: "Attempt") -> bool:
+        return self.job == earlier.job and self.restarts > earlier.restarts
 
 
 class SavedCell(BaseModel):
@@ -56,6 +82,8 @@ class SavedCell(BaseModel):
 class SavedRun(BaseModel):
     format: int = FORMAT
     id: str = ""  # equal for runs that make the same tables
+    token: str = ""  # in the keys of the answers that only this run may use
+    attempt: Attempt = Field(default_factory=Attempt.of_this_process)
     command: str
     versions: dict[str, str] = Field(default_factory=lambda: scoring_versions())  # and the hardware, once it is known
     folder: str = Field(default_factory=lambda: str(Path.cwd()))  # where the relative paths start
@@ -84,12 +112,19 @@ def read_run(folder: Path) -> SavedRun | None:
     try:
         contents = json.loads((folder / "run.json").read_bytes())
         if "format" not in contents:
-            contents = v1.run_from_v1(contents)
-        if contents["format"] < FORMAT:
+            contents = v1.upgrade_run(contents, folder)
+        elif contents["format"] == 2:
             contents = v2.upgrade_run(contents)
         return SavedRun.model_validate(contents)
     except (OSError, ValueError, LookupError, TypeError):
         return None
+
+
+def referenced_keys(store: Store) -> set[str]:
+    """The cells that an output folder shows. Neighbouring folders count too, since one may have been renamed."""
+    parents = {folder.parent for folder in store.outputs()}
+    runs = [read_run(file.parent) for parent in parents for file in parent.glob("*/run.json")]
+    return {key for run in runs if run for cell in run.cells for key in cell.keys}
 
 
 def check_output(folder: Path) -> None:
@@ -110,7 +145,7 @@ def holding(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot write to output={folder}: {error.strerror}") from error
     try:
         if _is_from_v1(folder):
-            v1.adopt_v1_output(folder)
+            v1.adopt_output(folder)
         check_output(folder)
         yield
     finally:

@@ -1,13 +1,12 @@
 """The code behind a result: the modules that some roots import, directly or not, each with a hash.
 
-The hash is of the syntax tree, so comments, docstrings and formatting do not count. Imports are followed through
-foveate and through the user's own files. Installed libraries are known by their versions instead.
+Imports are followed through foveate and through the user's own files. Installed libraries are known by their versions.
 """
 
 import ast
 import functools
-import importlib
 import importlib.util
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -19,10 +18,7 @@ from types import ModuleType
 import psutil
 
 from foveate.errors import is_installed
-from foveate.store import data_files, patches, syntax
-
-_imported: dict[Path, str] = {}  # each file's hash as this process imported it, or is about to
-_users_modules: set[str] = set()
+from foveate.store import syntax
 
 
 @dataclass(frozen=True)
@@ -34,42 +30,36 @@ class Source:
     tree: ast.Module = field(compare=False, repr=False)
 
     @property
-    def is_builtin(self) -> bool:
-        return _top(self.module) == "foveate"
-
-    @property
     def is_loaded(self) -> bool:
         return self.module in sys.modules
 
     def is_unchanged(self) -> bool:
-        return self.path.is_file() and _read(self.module, self.path).digest == self.digest
+        return self.path.is_file() and _parse(self.module, self.path, self.path.read_bytes()) == self
+
+    def is_running(self) -> bool:
+        """Whether this process runs the file as it is now on disk. Python does not notice an edit after the import."""
+        return _before_import.get(self.module) == self or self.path.stat().st_ctime < _process_start()
 
 
-def import_module(name: str) -> ModuleType:
-    """Import a module after noting its code, so that a save during or after the import is noticed."""
-    if name in sys.modules:
-        return importlib.import_module(name)
+_before_import: dict[str, Source] = {}  # each module as it was last seen before this process imported it
+_users_modules: set[str] = set()
+
+
+def is_builtin(dotted_path: str) -> bool:
+    return _top(dotted_path) == "foveate"
+
+
+def note_before_import(dotted_paths: Iterable[str]) -> None:
+    """Read the code of the user's classes, so that a save during or after their import is noticed."""
     importlib.invalidate_caches()
-    new = [source for source in reachable([name]) if not source.is_loaded]
-    for source in new:
-        _note_before_import(source)
-    module = importlib.import_module(name)
-    for source in new:
-        if source.is_loaded and not source.is_builtin:
-            patches.note_import(source.module, source.tree)
-    return module
-
-
-def is_running(source: Source) -> bool:
-    """Whether this process runs the file as it is now on disk. Python does not notice an edit after the import."""
-    if not source.is_loaded:
-        _note_before_import(source)
-        return True
-    if source.path not in _imported and source.path.stat().st_ctime < _process_start():
-        _imported[source.path] = source.digest
-    if not source.is_builtin:
-        data_files.watch_late(source.path, syntax.possible_inputs(source.tree), _process_start())
-    return _imported.get(source.path) == source.digest
+    found = reachable(path.rpartition(".")[0] for path in dotted_paths if not is_builtin(path))
+    for source in (source for source in found if not is_builtin(source.module)):
+        _users_modules.add(source.module)
+        # Python checks its cached bytecode by size and whole seconds, so it can miss a quick second save.
+        bytecode = Path(importlib.util.cache_from_source(str(source.path)))
+        with suppress(OSError):
+            if source.path.stat().st_ctime > bytecode.stat().st_mtime - 1:
+                bytecode.unlink()
 
 
 def users_modules() -> set[str]:
@@ -85,17 +75,24 @@ def reachable(roots: Iterable[str]) -> list[Source]:
     found = []
     while waiting:
         module = waiting.pop()
-        if module in seen:
-            continue
+        path = None if module in seen else find_file(module)
         seen.add(module)
-        path = find_file(module)
         if path is None or (is_installed(path) and _top(module) not in own_packages):
             continue
-        source = _read(module, path)
+        source = _parse(module, path, path.read_bytes())
         found.append(source)
+        if not source.is_loaded:
+            _before_import[module] = source
         for name in source.imports | _imported_dynamically(source):
             waiting += _with_packages(name)
     return sorted(found, key=lambda source: source.module)
+
+
+def named_in(texts: Iterable[str]) -> set[str]:
+    """The user's modules that settings may have a method import, as with `scorer: helpers.score`."""
+    paths = [text.replace(":", ".") for text in texts if re.fullmatch(r"\w+([.:]\w+)*", text)]
+    files = {module: find_file(module) for path in paths for module in _with_packages(path)}
+    return {module for module, file in files.items() if file and (is_builtin(module) or not is_installed(file))}
 
 
 def find_file(module: str) -> Path | None:
@@ -122,23 +119,6 @@ def _python_file(candidates: Iterable[Path]) -> Path | None:
     return next((path for path in candidates if path.suffix == ".py" and path.is_file()), None)
 
 
-def _note_before_import(source: Source) -> None:
-    _imported[source.path] = source.digest
-    if source.is_builtin:
-        return
-    _users_modules.add(source.module)
-    data_files.watch(source.path, syntax.possible_inputs(source.tree))
-    # Python checks its cached bytecode by size and whole seconds, so it can miss a quick second save.
-    bytecode = Path(importlib.util.cache_from_source(str(source.path)))
-    with suppress(OSError):
-        if source.path.stat().st_ctime > bytecode.stat().st_mtime - 1:
-            bytecode.unlink()
-
-
-def _read(module: str, path: Path) -> Source:
-    return _parse(module, path, path.read_bytes())
-
-
 @functools.lru_cache(1024)
 def _parse(module: str, path: Path, text: bytes) -> Source:
     tree = syntax.parse(text)
@@ -148,7 +128,7 @@ def _parse(module: str, path: Path, text: bytes) -> Source:
 
 def _imported_dynamically(source: Source) -> set[str]:
     """The modules that a user's module holds, however it came by them."""
-    if source.is_builtin or not source.is_loaded or source.path.name == "__init__.py":
+    if is_builtin(source.module) or not source.is_loaded or source.path.name == "__init__.py":
         return set()  # a package also holds whichever of its modules anyone else has imported
     return {value.__name__ for value in vars(sys.modules[source.module]).values() if isinstance(value, ModuleType)}
 

@@ -1,4 +1,4 @@
-"""Finished samples, one JSON line each, in `v2/<cell key>/<writer>.jsonl`. Cells in `v1/` are only ever read.
+"""Finished samples, one JSON line each, in `v3/<cell key>/<writer>.jsonl`. Older formats are only ever read.
 
 No file ever has two writers, so there are no locks, and a network file system is as safe as a local one. A writer that
 dies leaves at most a torn last line, which readers pass over.
@@ -23,11 +23,11 @@ import orjson
 from foveate.errors import InputError
 from foveate.files import replacing
 from foveate.records import Record
-from foveate.store.data_files import Read
-from foveate.store.formats.v1 import identity_from_v1
-from foveate.store.identity import Identity
+from foveate.store.formats import v1, v2
+from foveate.store.identity import Identity, digest
 
-FORMAT = "v2"
+FORMAT = "v3"
+READERS = {"v1": v1, "v2": v2}  # of the older formats
 RECORD_FIELDS = frozenset(field.name for field in fields(Record))
 LEADING_KEY = re.compile(rb'\{"key":"(\w+)"')  # how `encode` starts a line
 READ_BYTES = 1 << 20  # at a time
@@ -48,24 +48,24 @@ class StoredCell:
     model: str = ""  # the names under which it was first run
     method: str = ""
     request: str = ""  # a hash of the config that asked for it, to recognise the same request later
+    release: str = ""  # of foveate, if the cell is in an older format
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser()
         self._writer = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
-        self._reads: dict[str, set[Read]] = defaultdict(set)  # those that this writer has noted
         self._indexes: dict[str, tuple[dict[str, int], Index]] = {}  # with the sizes of the files that were read
         self._synced: set[Path] = set()
         self._syncer = ThreadPoolExecutor(1)  # the device does not wait for the disk
         self._syncing: Future[None] | None = None
 
-    def is_v1(self, cell: str) -> bool:
-        return (self.folder / "v1" / cell).is_dir()
+    def format_of(self, cell: str) -> str:
+        return next((name for name in READERS if (self.folder / name / cell).is_dir()), FORMAT)
 
     def cells(self) -> list[StoredCell]:
         """All cells, the most recently written first."""
-        folders = [path.parent for path in self.folder.glob("v[12]/*/cell.json")]
+        folders = [path.parent for path in self.folder.glob("v[123]/*/cell.json")]
         folders.sort(key=lambda folder: folder.stat().st_mtime, reverse=True)
         described = (self.describe(folder.name) for folder in folders)
         return [cell for cell in described if cell]
@@ -73,8 +73,8 @@ class Store:
     def describe(self, cell: str) -> StoredCell | None:
         try:
             description = json.loads((self._folder(cell) / "cell.json").read_bytes())
-            if self.is_v1(cell):
-                return StoredCell(cell, identity_from_v1(description))
+            if reader := READERS.get(self.format_of(cell)):
+                description = reader.upgrade_cell(description) | {"key": cell, "release": reader.RELEASE}
             return StoredCell(**description | {"identity": Identity(**description["identity"])})
         except (OSError, ValueError, LookupError, TypeError):
             return None
@@ -106,24 +106,30 @@ class Store:
             self._indexes[cell] = sizes, index
         return self._indexes[cell][1]
 
-    def files_read(self, cell: str) -> set[Read]:
-        """The data files that the user's code read while it made this cell's records."""
-        return {Read(**line) for line in self._lines(cell, "*.reads") if line.keys() == set(Read._fields)}
-
     def last_written(self, cell: str) -> float:
         folder = self._folder(cell)
         return max(path.stat().st_mtime for path in [folder / "cell.json", *folder.glob("*.jsonl")])
 
-    def open_cell(self, cell: StoredCell) -> None:
-        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
-            scratch.write_text(json.dumps(asdict(cell), indent=2))
+    def check_writable(self) -> None:
+        place = (self.folder / FORMAT).absolute()
+        if not os.access(next(path for path in (place, *place.parents) if path.exists()), os.W_OK):
+            raise StoreError(f"the store {self.folder} lacks answers and is read-only: copy it, or set another store=")
 
-    def note_reads(self, cell: str, reads: set[Read]) -> None:
-        new = reads - self._reads[cell]
-        if new:
-            lines = [orjson.dumps(read._asdict(), option=orjson.OPT_APPEND_NEWLINE) for read in new]
-            self._write({self._folder(cell) / f"{self._writer}.reads": lines})
-            self._reads[cell] |= new
+    def open_cell(self, cell: StoredCell) -> None:
+        """An earlier description stands, so that it tells how the named files were when the run began."""
+        description = asdict(self.describe(cell.key) or cell)
+        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
+            scratch.write_text(json.dumps(description, indent=2))
+
+    def note_output(self, folder: Path) -> None:
+        """Remember an output folder that shows this store's answers, by two paths, since either may move."""
+        paths = [str(folder.resolve()), os.path.relpath(folder.resolve(), self.folder.resolve())]
+        with suppress(OSError), replacing(self.folder / "outputs" / f"{digest(paths)}.json") as scratch:
+            scratch.write_text(json.dumps(paths))
+
+    def outputs(self) -> set[Path]:
+        notes = self.folder.glob("outputs/[!.]*.json")
+        return {(self.folder / path).resolve() for note in notes for path in json.loads(note.read_bytes())}
 
     def append(self, lines: Iterable[tuple[str, bytes]]) -> None:
         """Write (cell key, encoded record) pairs. They survive this process at once, and the machine moments later."""
@@ -147,15 +153,10 @@ class Store:
             self._wait()
 
     def _folder(self, cell: str) -> Path:
-        return self.folder / ("v1" if self.is_v1(cell) else FORMAT) / cell
+        return self.folder / self.format_of(cell) / cell
 
     def _record_lines(self, cell: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
-        for line in self._lines(cell, "*.jsonl", wanted):
-            if isinstance(line.get("key"), str) and isinstance(line.get("prediction"), str):
-                yield line
-
-    def _lines(self, cell: str, pattern: str, wanted: Container[str] | None = None) -> Iterator[dict[str, Any]]:
-        for path in sorted(self._folder(cell).glob(pattern)):
+        for path in sorted(self._folder(cell).glob("*.jsonl")):
             with path.open("rb", buffering=READ_BYTES) as file:
                 for line in file:
                     if wanted is not None and _is_unwanted(line, wanted):
@@ -164,7 +165,7 @@ class Store:
                         value = orjson.loads(line)
                     except orjson.JSONDecodeError:
                         continue
-                    if isinstance(value, dict):
+                    if _is_record(value):
                         yield value
 
     def _write(self, by_file: dict[Path, list[bytes]]) -> None:
@@ -200,6 +201,10 @@ def encode(key: str, record: Record) -> bytes:
     values = {field.name: getattr(record, field.name) for field in fields(record)}
     line = {"key": key} | {name: value for name, value in values.items() if value is not None}
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("key"), str) and isinstance(value.get("prediction"), str)
 
 
 def _is_unwanted(line: bytes, wanted: Container[str]) -> bool:

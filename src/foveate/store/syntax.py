@@ -2,29 +2,25 @@
 
 import ast
 import importlib.util
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import xxhash
 
 IMPORTING_CALLS = ("import_module", "__import__", "require")
-WRITING_CALL = re.compile(r"write|save|dump|^to_")
-WRITING_MODES = ("w", "wb", "a", "ab")
-NOT_LITERAL = (ast.Name, ast.Call, ast.Attribute, ast.Lambda, ast.comprehension)
 
 
 def parse(text: bytes) -> ast.Module:
-    """The syntax tree, without docstrings. A text with a syntax error becomes one constant; importing it will fail."""
+    """The syntax tree, without docstrings and `reusable = True`. A text with a syntax error becomes one constant."""
     try:
         tree = ast.parse(text)
     except SyntaxError:
         return ast.Module([ast.Expr(ast.Constant(text))], [])
-    if b".__doc__" in text:  # a docstring may be a prompt
-        return tree
+    drops_prose = b".__doc__" not in text  # a docstring may be a prompt
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+        if isinstance(node, ast.ClassDef):
+            node.body = [statement for statement in node.body if not _declares_reusable(statement)]
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and drops_prose and ast.get_docstring(node):
             del node.body[0]
     return tree
 
@@ -46,75 +42,21 @@ def imports(node: ast.AST, package: str) -> Iterator[str]:
             with suppress(ImportError):  # a relative import that leaves its package
                 origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 yield from (f"{origin}.{alias.name}" for alias in node.names)
-        case ast.Call(args=[ast.Constant(str(name)), *_]) if _called_name(node) in IMPORTING_CALLS:
-            yield name
+        case ast.Call(ast.Name(id=called) | ast.Attribute(attr=called), [ast.Constant(str(name)), *_]):
+            if called in IMPORTING_CALLS:
+                yield name
     for child in children:
         yield from imports(child, package)
 
 
-def possible_inputs(node: ast.AST) -> Iterator[str]:
-    """The string literals that may name a file to read: all but those in a call that writes.
-
-    An f-string is also given as a pattern, such as `masks/*.png`.
-    """
-    if isinstance(node, ast.JoinedStr):
-        yield "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
-    if isinstance(node, ast.Call) and _writes(node):
-        return
-    for child in ast.iter_child_nodes(node):
-        yield from possible_inputs(child)
-
-
-def environment_variables(tree: ast.Module) -> Iterator[str]:
-    """The names in `os.environ[NAME]`, `os.environ.get(NAME)`, `os.getenv(NAME)` and `NAME in os.environ`."""
-    for node in ast.walk(tree):
-        match node:
-            case (
-                ast.Subscript(value=holder, slice=ast.Constant(str(name)), ctx=ast.Load())
-                | ast.Call(func=holder, args=[ast.Constant(str(name)), *_])
-                | ast.Compare(left=ast.Constant(str(name)), comparators=[holder])
-            ) if ast.unparse(holder).endswith(("environ", "environ.get", "getenv")):
-                yield name
-
-
-def definitions(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tuple[str, ast.AST]]:
-    """What a module and its classes define just once, by dotted name: a function, or a variable's expression."""
-    found: list[tuple[str, ast.AST]] = []
-    for statement in scope.body:
+def literal_constants(tree: ast.Module) -> Iterator[tuple[str, object]]:
+    """The names and values of a module's constants that depend on nothing else, such as `LIMIT = 2**10`."""
+    for statement in tree.body:
         match statement:
-            case ast.ClassDef(name=name):
-                yield from definitions(statement, f"{prefix}{name}.")
-            case ast.FunctionDef(name=name):
-                found.append((name, statement))
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                found.append((name, value))
-    counts = Counter(name for name, _ in found)
-    yield from ((prefix + name, node) for name, node in found if counts[name] == 1)
+            case ast.Assign([ast.Name(name)], value) if name.isupper():
+                if not any(isinstance(node, ast.Name | ast.Call | ast.Lambda) for node in ast.walk(value)):
+                    yield name, eval(compile(ast.Expression(value), "<constant>", "eval"))
 
 
-def names_that_functions_read(tree: ast.Module) -> set[str]:
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
-    return {node.id for function in functions for node in ast.walk(function) if isinstance(node, ast.Name)}
-
-
-def literal_value(node: ast.AST) -> object:
-    """The value of an expression such as `{"a": 2**10}`. Raises ValueError if it depends on anything else."""
-    if not isinstance(node, ast.expr) or any(isinstance(inner, NOT_LITERAL) for inner in ast.walk(node)):
-        raise ValueError("not a literal")
-    return eval(compile(ast.Expression(node), "<literal>", "eval"))
-
-
-def _writes(call: ast.Call) -> bool:
-    name = _called_name(call)
-    if name == "open":
-        return any(isinstance(mode, ast.Constant) and mode.value in WRITING_MODES for mode in call.args)
-    return WRITING_CALL.search(name) is not None
-
-
-def _called_name(call: ast.Call) -> str:
-    match call.func:
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return name
-    return ""
+def _declares_reusable(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and ast.unparse(statement) == "reusable = True"

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,22 @@ def own_shard() -> Shard:
     return Shard(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
 
 
+def agree_on(token: str) -> str:
+    """The token that the first of torchrun's ranks proposed."""
+    meeting, rank = _meeting_point(), own_shard().number
+    # A script may start several runs, and torchrun may start the script again.
+    number = meeting.add(f"foveate/runs/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{rank}", 1)
+    return meeting.compare_set(f"foveate/token/{number}", "", token).decode()
+
+
+@cache
+def _meeting_point() -> Any:
+    """torchrun's own key-value store. It is kept open, since this process may be its host."""
+    from torch.distributed import rendezvous
+
+    return next(rendezvous("env://"))[0]
+
+
 def work_as_rank(run: Run, planner: Planner) -> Failures | None:
     """Run this process's shard. The last to finish gets everyone's failures, and reports; the others get None."""
     shard = own_shard()
@@ -71,7 +87,12 @@ def work_through_launcher(run: Run, cells: Sequence[Cell]) -> Failures:
     assert run.settings.launcher is not None
     jobs = run.settings.workers or 1
     folder = (run.settings.output / "jobs" / os.urandom(4).hex()).resolve()
-    task = {"assignment": Assignment.of(cells), "jobs": jobs, "cwd": str(Path.cwd()), "path": sys.path}
+    task = {
+        "assignment": Assignment.of(cells, run.settings.token),
+        "jobs": jobs,
+        "cwd": str(Path.cwd()),
+        "path": sys.path,
+    }
     with replacing(folder / "cells.json") as scratch:
         scratch.write_text(json.dumps(task))
     arguments = [

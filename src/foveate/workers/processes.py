@@ -37,11 +37,12 @@ class Assignment(NamedTuple):
     weight_bytes: list[int]  # of each cell's model
 
     @classmethod
-    def of(cls, cells: Sequence[Cell]) -> Self:
+    def of(cls, cells: Sequence[Cell], token: str) -> Self:
         planned = [cell for cell in cells if cell.key and not cell.error]
         identities = [cell.provenance.identity.key for cell in planned]
         sizes = [cell.weight_bytes or 0 for cell in planned]
-        return cls([cell.spec.config for cell in planned], identities, [cell.keys for cell in planned], sizes)
+        configs = [cell.spec.config | {"token": token} for cell in planned]
+        return cls(configs, identities, [cell.keys for cell in planned], sizes)
 
     def by_workers(self) -> dict[int, "Assignment"]:
         """Split by how many workers this machine has room for. A model that takes two GPUs gets half as many."""
@@ -136,7 +137,7 @@ def work_in_processes(assignment: Assignment, shard: Shard, workers: int, advanc
                         process.join()
                         del running[ready]
                     case reason:
-                        raise InputError(f"worker {number} failed ({reason}); finished samples are stored: run again")
+                        raise InputError(f"worker {number} failed ({reason}); finished samples are stored")
     finally:
         for _, process in running.values():
             process.kill()

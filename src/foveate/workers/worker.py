@@ -82,7 +82,6 @@ class Worker:
     def _keep(self, outcomes: list[Outcome], hardware: str) -> None:
         spoilt = {}
         for cell in {outcome.tag.cell for outcome in outcomes}:
-            self._store.note_reads(cell.key, cell.provenance.reads())
             try:
                 cell.provenance.check_unchanged()
             except InputError as error:

@@ -27,6 +27,7 @@ from foveate.report.statistics.differences import compare, correct
 from foveate.report.tables.table import counted, interval_text
 from foveate.report.write import write_report
 from foveate.runs.execute import execute, explain, plan_checked
+from foveate.runs.resume import run_token
 from foveate.runs.saved import set_aside
 from foveate.workers.cluster import under_torchrun
 
@@ -58,7 +59,9 @@ def tune(run: Run) -> bool:
     if earlier:
         set_aside(earlier, output)
 
-    search = _stage(searching, "search")
+    searching = _staged(searching, "search")
+    token = run_token(searching)  # the two stages are one run
+    search = _run_stage(searching.with_token(token))
     if not explain(search):
         log.error("the search is incomplete, so no winner is chosen")
         return False
@@ -74,7 +77,7 @@ def tune(run: Run) -> bool:
     finalists = [_baseline(part), part.with_method(spec.config["method"], {"": "defaults"})]
     if winner:
         finalists.append(part.with_method(winner.config["method"], {"": "tuned"}))
-    held_out = _stage(replace(run, cells=finalists), "held_out")
+    held_out = _run_stage(_staged(replace(run, cells=finalists), "held_out").with_token(token))
     if not explain(held_out):
         return False
     _compare(held_out.cells, output / "held_out.csv")
@@ -157,10 +160,13 @@ def _baseline(spec: CellSpec) -> CellSpec:
     return spec.with_method(BASELINE, steer=None)
 
 
-def _stage(run: Run, name: str) -> Sweep[ScoredCell]:
+def _staged(run: Run, name: str) -> Run:
     """A sweep with its own report, in a folder of that name."""
     place = {"name": f"{run.settings.name}_{name}", "output": str(run.settings.output / name)}
-    stage = Run.of([config | place for config in run.configs], run.command, run.launcher_arguments)
+    return Run.of([config | place for config in run.configs], run.command, run.launcher_arguments)
+
+
+def _run_stage(stage: Run) -> Sweep[ScoredCell]:
     with execute(stage) as stored:
         assert stored is not None
         sweep = stored.in_memory()

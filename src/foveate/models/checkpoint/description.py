@@ -14,6 +14,7 @@ from foveate.models.checkpoint import folders
 from foveate.models.checkpoint.quantization import check_quantization
 from foveate.models.checkpoint.support import check_architecture, is_plain_lora, recurrent_layers, text_config
 
+Patterns = tuple[str, ...]
 BYTES_PER_NUMBER = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
@@ -35,7 +36,7 @@ class Shape:
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path  # holds config.json and the full weights
-    revision: str  # the hub's commit or a digest of the folder's files; with a LoRA, a digest of both parts
+    revision: str  # the hub's commit or a digest of the loaded files; with a LoRA, a digest of both parts
     shape: Shape
     config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     lora: Path | None = None  # the folder of a LoRA adapter, which may be `folder` itself
@@ -68,21 +69,23 @@ class Checkpoint:
             raise InputError(f"the checkpoint {self.folder} lacks {', '.join(missing)}: {remedy}")
 
 
-def locate(path: str, download: bool) -> Checkpoint | None:
+def locate(path: str, download: bool, small_files: Patterns = folders.LOADED_FILES) -> Checkpoint | None:
     """Find a folder or a hub id. A cached copy is used without asking the hub. None if it has to be downloaded."""
     folder = folders.find_folder(path, download)
     if folder is None:
         return None
     if not (folder / folders.LORA_CONFIG).exists():
-        return _full_weights(folder, path)
+        return _full_weights(folder, path, small_files)
     settings = folders.read_json(folder / folders.LORA_CONFIG)
     if not is_plain_lora(settings):
         raise InputError(f"{path} holds a PEFT adapter that is not a plain LoRA: merge it into its model first")
-    base = _full_weights(folder, path) if folders.weight_files(folder) else _base_of(path, settings, download)
-    return _with_lora(base, folder) if base else None
+    if folders.weight_files(folder):
+        return _with_lora(_full_weights(folder, path, small_files), folder, small_files)
+    base = _base_of(path, settings, download, small_files)
+    return _with_lora(base, folder, small_files) if base else None
 
 
-def _full_weights(folder: Path, path: str) -> Checkpoint:
+def _full_weights(folder: Path, path: str, small_files: Patterns) -> Checkpoint:
     config = folders.read_json(folder / "config.json")
     weights = folders.weight_files(folder)
     if not weights:
@@ -92,18 +95,18 @@ def _full_weights(folder: Path, path: str) -> Checkpoint:
     layers, heads = text.get("num_hidden_layers", 32), text.get("num_attention_heads", 32)
     shape = Shape(config.get("model_type", ""), layers, heads, _fingerprint(weights), recurrent_layers(config))
     is_local = Path(path).expanduser().is_dir()
-    revision = _digest(_small_files(folder) + weights) if is_local else folder.name
+    revision = _digest(_matching(folder, small_files) + weights) if is_local else folder.name
     return Checkpoint(folder, revision, shape, config)
 
 
-def _base_of(path: str, settings: dict[str, Any], download: bool) -> Checkpoint | None:
+def _base_of(path: str, settings: dict[str, Any], download: bool, small_files: Patterns) -> Checkpoint | None:
     name = settings.get("base_model_name_or_path")
     remedy = f"correct base_model_name_or_path in its {folders.LORA_CONFIG}"
     if not name:
         raise InputError(f"{path} is a LoRA adapter that names no base model: {remedy}")
     try:
         folder = folders.find_folder(name, download)
-        base = _full_weights(folder, name) if folder else None
+        base = _full_weights(folder, name, small_files) if folder else None
     except InputError as error:
         raise InputError(f"{path} is a LoRA adapter whose base cannot be used ({error}): {remedy}") from error
     if base and (base.folder / folders.LORA_CONFIG).exists():
@@ -111,11 +114,12 @@ def _base_of(path: str, settings: dict[str, Any], download: bool) -> Checkpoint 
     return base
 
 
-def _with_lora(base: Checkpoint, folder: Path) -> Checkpoint:
+def _with_lora(base: Checkpoint, folder: Path, small_files: Patterns) -> Checkpoint:
     weights = folders.lora_weights(folder)
     if weights is None:
         raise InputError(f"the LoRA adapter {folder} lacks {folders.LORA_WEIGHTS[0]}")
-    revision = hashlib.sha256(f"{base.revision} {_digest([*_small_files(folder), weights])}".encode()).hexdigest()
+    content = _digest([*_matching(folder, small_files), weights])
+    revision = hashlib.sha256(f"{base.revision} {content}".encode()).hexdigest()
     shape = replace(base.shape, weights=_fingerprint([*folders.weight_files(base.folder), weights]))
     return replace(base, revision=revision, shape=shape, lora=folder)
 
@@ -126,8 +130,8 @@ def _count_numbers(file: Path) -> int:
         return sum(math.prod(tensors.get_slice(name).get_shape()) for name in names)
 
 
-def _small_files(folder: Path) -> list[Path]:
-    return sorted(file for pattern in folders.SMALL_FILES for file in folder.glob(pattern))
+def _matching(folder: Path, patterns: Patterns) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
 
 
 def _fingerprint(weights: list[Path]) -> str:
@@ -142,17 +146,15 @@ def _fingerprint(weights: list[Path]) -> str:
 
 
 def _digest(files: list[Path]) -> str:
-    """Hash the content, and remember it for as long as no file is touched: weights take seconds to read."""
-    stamps = []
-    for file in files:
-        stat = file.stat()
-        stamps.append((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    memo = cache_dir() / "digests" / hashlib.sha256(repr(stamps).encode()).hexdigest()
+    return hashlib.sha256(b"".join(file.name.encode() + _file_digest(file) for file in files)).hexdigest()
+
+
+def _file_digest(file: Path) -> bytes:
+    """Remembered for as long as the file is not touched, since weights take seconds to read."""
+    stat = file.stat()
+    stamp = (str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = cache_dir() / "digests" / hashlib.sha256(repr(stamp).encode()).hexdigest()
     if not memo.exists():
-        digest = hashlib.sha256()
-        for file in files:
-            with file.open("rb") as stream:
-                digest.update(file.name.encode() + hashlib.file_digest(stream, "sha256").digest())
-        with replacing(memo) as scratch:
-            scratch.write_text(digest.hexdigest())
-    return memo.read_text()
+        with file.open("rb") as stream, replacing(memo) as scratch:
+            scratch.write_bytes(hashlib.file_digest(stream, "sha256").digest())
+    return memo.read_bytes()

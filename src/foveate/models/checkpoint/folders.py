@@ -6,7 +6,13 @@ from typing import Any
 
 from foveate.errors import InputError, describe
 
-SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model")
+SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model")  # that are downloaded
+LOADED_FILES = (  # those of them that transformers and peft read
+    *("config.json", "generation_config.json", "adapter_config.json", "quant*_config.json", "*.index.json"),
+    *("*processor_config.json", "chat_template.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
+    *("*tokenizer_config.json", "tokenizer.json", "tokenizer.*.json", "tekken.json", "*.model"),
+    *("vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json"),
+)
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 LORA_CONFIG = "adapter_config.json"
 LORA_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")

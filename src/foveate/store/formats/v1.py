@@ -1,6 +1,8 @@
-"""Reads what release 0.1.0 wrote: the `cell.json` of a `v1` store, and its `run.json`."""
+"""Reads what release 0.1.0 wrote: a `v1` store, and an output folder with a `run.json` of format 1."""
 
+import json
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,27 +11,29 @@ import xxhash
 from omegaconf import OmegaConf
 
 from foveate import outputs
-from foveate.cells import Config
-from foveate.store.identity import Identity
+from foveate.cells import Config, Label
+from foveate.config.search_path import CONF
+from foveate.methods.protocol import Wording
+from foveate.store import identity
+from foveate.store.formats import v2
 
+RELEASE = "0.1.0"
 RENAMED = {"foveate.analysis.splits.Part": "foveate.analysis.tuning.splits.Part"}  # classes, as saved runs name them
-RELEASED_DATASETS = {
+DATASETS = {
     "foveate.benchmarks.custom.Custom": "foveate.benchmarks.released.ReleasedCustom",
     "foveate.benchmarks.demo.Demo": "foveate.benchmarks.released.ReleasedDemo",
 }
 REPORT_SECONDS = 600  # a report's files were written within this time of its page
 
 
-def identity_from_v1(description: Config) -> Identity:
+def upgrade_cell(description: Config) -> Config:
     """The settings under today's keys. Format `v1` recorded no code, versions or device."""
     settings = {key: description[key] for key in ("checkpoint", "dtype")}
     settings["model.family"] = description["family"][0] if description["family"] else None
     settings |= {f"protocol.{key}": value for key, value in description["style"].items()}
     settings["decoding.repetition_penalty"] = description["repetition_penalty"]
     if description["sampling"]:
-        settings |= dict(
-            zip(("decoding.temperature", "decoding.top_p", "sampled_on"), description["sampling"], strict=True)
-        )
+        settings["decoding.temperature"], settings["decoding.top_p"], _ = description["sampling"]
     for group in ("method", "steer"):
         if not description[group]:
             continue
@@ -38,31 +42,35 @@ def identity_from_v1(description: Config) -> Identity:
         if _is_code_hash(arguments["source"]):  # else a setting of that name took its place
             del arguments["source"]
         settings |= {f"{group}.{key}": value for key, value in arguments.items()}
-    return Identity(settings)
+    classes = filter(None, map(settings.get, ("method", "steer")))
+    method = "+".join(path.rpartition(".")[2].lower() for path in classes)  # no names were kept
+    return {"identity": {"settings": settings}, "model": settings["checkpoint"][:8], "method": method}
 
 
-def v1_sample_seed(seed: int, sample_id: str) -> int:
-    """Part of the key of a sampled answer in format `v1`."""
-    return xxhash.xxh3_64_intdigest(f"{seed}/{sample_id}".encode()) >> 1
+def sampled_key(image_digest: str, wording: Wording, seed: int, sample_id: str) -> str:
+    """The key of an answer that draws on the seed. Other answers have the keys that they have today."""
+    return identity.sample_key(image_digest, wording, xxhash.xxh3_64_intdigest(f"{seed}/{sample_id}".encode()) >> 1)
 
 
-def run_from_v1(saved: Config) -> Config:
+def upgrade_run(saved: Config, folder: Path) -> Config:
+    answers = _reported_answers(folder)
     configs = _renamed(saved["configs"])
     for config in configs:
         if config.get("model"):
             config["model"].setdefault("tiles", False)
-        config["dataset"] = as_released(config["dataset"])
+        config["dataset"] = dataset_as_it_was(config["dataset"])
         config["paper"] = _paper_settings(str(config["name"]))
-    cells = [
-        {"keys": [key] if key else [], "error": error, "seeded": config.get("seeded", False)}
-        for key, error, config in zip(saved.get("keys", ()), saved.get("errors", ()), configs, strict=False)
-    ]
+    cells = []
+    for key, error, config in zip(saved.get("keys", ()), saved.get("errors", ()), configs, strict=False):
+        cell = {"keys": [key] if key else [], "error": error, "seeded": config.get("seeded", False)}
+        cells.append(cell | {"answers": answers[tuple(config["label"])]})
     kept = {key: saved[key] for key in ("command", "versions", "folder", "python_path")}
-    return kept | {"format": 1, "configs": configs, "cells": cells, "failures": saved.get("failures", {})}
+    failures = saved.get("failures", {})
+    return v2.upgrade_run(kept | {"format": 1, "configs": configs, "cells": cells, "failures": failures})
 
 
-def adopt_v1_output(folder: Path) -> None:
-    """Release 0.1.0 kept no ledger. Its files are known by their names, and by being as old as the report's page."""
+def adopt_output(folder: Path) -> None:
+    """Release 0.1.0 kept no manifest. Its files are known by their names, and by being as old as the report's page."""
     outputs.adopt(folder / "run.json")
     page = folder / "report.html"
     if not page.is_file():
@@ -72,19 +80,26 @@ def adopt_v1_output(folder: Path) -> None:
             outputs.adopt(path)
 
 
-def as_released(dataset: Config) -> Config:
+def dataset_as_it_was(dataset: Config) -> Config:
     """A dataset's config, changed to give the samples that release 0.1.0 asked about."""
     # A part of a dataset holds the whole one's config.
-    nested = {key: as_released(value) for key, value in dataset.items() if isinstance(value, dict)}
-    if dataset.get("_target_") in RELEASED_DATASETS:
-        return dataset | {"_target_": RELEASED_DATASETS[dataset["_target_"]]}
+    nested = {key: dataset_as_it_was(value) for key, value in dataset.items() if isinstance(value, dict)}
+    if dataset.get("_target_") in DATASETS:
+        return dataset | {"_target_": DATASETS[dataset["_target_"]]}
     return dataset | nested
+
+
+def _reported_answers(folder: Path) -> Counter[tuple[str, ...]]:
+    """By label. `run.json` did not count them."""
+    samples = folder / "samples.jsonl"
+    lines = map(json.loads, samples.read_bytes().splitlines()) if samples.is_file() else ()
+    return Counter(tuple(map(line.get, Label._fields)) for line in lines if line.get("prediction") is not None)
 
 
 @cache
 def _paper_settings(experiment: str) -> Any:
     """Release 0.1.0 knew the layout of a paper's table by its experiment's name."""
-    for path in (Path(__file__).parents[2] / "conf" / "experiment").glob("*.yaml"):
+    for path in (CONF / "experiment").glob("*.yaml"):
         if path.stem == experiment:
             preset: Any = OmegaConf.to_container(OmegaConf.load(path))
             return preset.get("paper")

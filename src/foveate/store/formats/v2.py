@@ -3,8 +3,25 @@
 import re
 
 from foveate.cells import Config, Label
+from foveate.models.checkpoint.description import locate
+from foveate.models.checkpoint.folders import SMALL_FILES
 
+RELEASE = "0.2.0"
 OLD_LABEL = "Label(model={!r}, method={!r}, variant={!r}, protocol={!r}, dataset={!r})"  # named a cell's failure
+
+
+def upgrade_cell(description: Config) -> Config:
+    """Format `v2` had two kinds of settings that no key has today."""
+    settings = description["identity"]["settings"]
+    for key in [key for key in settings if key == "sampled_on" or key.startswith("environment.")]:
+        del settings[key]
+    return description
+
+
+def revision(path: str) -> str | None:
+    """Both older formats knew a checkpoint by all small files in its folder, whether they are loaded or not."""
+    checkpoint = locate(path, download=False, small_files=SMALL_FILES)
+    return checkpoint.revision if checkpoint else None
 
 
 def upgrade_run(saved: Config) -> Config:
