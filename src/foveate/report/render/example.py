@@ -103,15 +103,15 @@ class Page:
         for number, line in enumerate(lines, 1):
             x, baseline = left, top + number * LINE - 3
             for run in line:
-                self._canvas.text(x, baseline, run.text, fontsize=FONT_SIZE, **INKS[run.ink])
+                self._canvas.text(x, -baseline, run.text, fontsize=FONT_SIZE, **INKS[run.ink])
                 x += _width(run)
         return top + len(lines) * LINE
 
     def rule(self, left: float, y: float) -> None:
-        self._canvas.add_line(Line2D((left, WIDTH), (y, y), color="0.75", linewidth=0.4))
+        self._canvas.add_line(Line2D((left, WIDTH), (-y, -y), color="0.75", linewidth=0.4))
 
     def box(self, left: float, top: float, width: float, height: float) -> Axes:
-        return self._canvas.inset_axes((left, top + height, width, -height), transform=self._canvas.transData)
+        return self._canvas.inset_axes((left, -top - height, width, height), transform=self._canvas.transData)
 
     def photo(self, image: Image.Image, left: float, top: float, width: float, height: float) -> Axes:
         axes = self.box(left, top, width, height)
@@ -122,7 +122,7 @@ class Page:
 
     def pdf(self, height: float) -> bytes:
         self._figure.set_figheight(height / 72)
-        self._canvas.set_ylim(height, 0)
+        self._canvas.set_ylim(-height, 0)
         pdf = io.BytesIO()
         self._figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return pdf.getvalue()
