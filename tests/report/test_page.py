@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from report_pages import saying
 from report_sweeps import blob, cell, fail_last, first, program, questions, sweep, table1, three_benchmarks
 
 from foveate.benchmarks.base import Judgement, Mention
-from foveate.report.render import viewer
+from foveate.report.render import gallery, viewer
 from foveate.report.write import write_report
 
 
@@ -92,7 +95,8 @@ def test_text_stays_text_and_hallucinations_are_marked(show):
 
 def test_a_large_run_is_capped_and_says_so(show, monkeypatch, tmp_path):
     monkeypatch.setattr(viewer, "MOST_SAMPLES", 200)
-    monkeypatch.setattr(viewer, "MOST_PICTURES", 6)
+    monkeypatch.setattr(gallery, "MOST_PICTURES", 6)
+    monkeypatch.setattr(gallery, "SMALL_RUN", 8)
     paths = [tmp_path / f"{number}.png" for number in range(9)]
     for number, path in enumerate(paths):
         Image.new("L", (8, 8), 20 * number).save(path)
@@ -102,6 +106,7 @@ def test_a_large_run_is_capped_and_says_so(show, monkeypatch, tmp_path):
     assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 3
     page.click("#more")
     assert page.locator("article").count() == 40
+    assert page.locator("article:has(img)").count() + page.get_by_text("left out to keep").count() == 40
     page.get_by_role("button", name="fixed 1").click()
     assert ids(page) == ["898"]
 
@@ -123,16 +128,6 @@ def test_row_names_stay_in_view_on_a_phone_and_abbreviations_are_spelled_out(sho
     assert all(f"{title}: " in page.inner_text(".main") for title in ("CS", "CI", "D1"))
 
 
-def saying(method, words):
-    """A cell whose nth answer names the method and hallucinates the nth word."""
-    scored = cell(method, [False] * len(words))
-    for number, word in enumerate(words):
-        scored.rows[number].record.prediction = f"{word} says {method}"
-        judgement = Judgement({"n": 1, "right": 0}, 0, mentions=(Mention(word, word, 0, len(word), True),))
-        scored.rows[number] = scored.rows[number]._replace(judgement=judgement)
-    return scored
-
-
 def answers(page):
     """Each method's name on the page, with the method whose answer stands under it."""
     texts = page.locator(".answers > div").evaluate_all(
@@ -150,12 +145,12 @@ def test_the_viewer_survives_back_and_reload(show, tmp_path, name, failed):
     page.select_option("#view", "iat against baseline")
     page.get_by_role("button", name="wrong").click()
     page.locator("#search").press_sequentially("says")
+    page.click("#more")
     page.get_by_role("link", name="Settings").click()
     (tmp_path / "elsewhere.html").write_text("<p>elsewhere")
     page.goto((tmp_path / "elsewhere.html").as_uri())
     for come_back in (page.go_back, page.reload):
         come_back()
-        page.click("#more")
         assert (page.input_value("#view"), page.input_value("#search")) == ("iat against baseline", "says")
         assert page.inner_text("[aria-pressed=true]") == f"wrong {50 - failed}"
         assert (len(ids(page)), answers(page)) == (40, {("baseline", "baseline"), ("iat", "iat")})
@@ -189,7 +184,7 @@ def test_tables_are_copied_as_the_files_hold_them(show, tmp_path):
         expect(page.locator(table).get_by_role("button", name=f"Copy {form}")).to_have_class("copied")
         return page.evaluate("navigator.clipboard.readText()")
 
-    assert copied(".main", "LaTeX") == (tmp_path / "table.tex").read_text().partition("\n")[2].strip()
+    assert copied(".main", "LaTeX") == (tmp_path / "table.tex").read_text()
     for table in (".main", ".paper"):
         text = copied(table, "Markdown")
         assert "37 of 40" in text and text in (tmp_path / "table.md").read_text()
@@ -212,3 +207,67 @@ def test_the_page_shows_the_settings_and_versions_that_were_used(show):
     text = show(scored).inner_text("#settings")
     assert all(part in text for part in ("method.alpha\n0.7", "2.11.0, 2.12.0", "NVIDIA A100"))
     assert "hgai" not in text
+
+
+def test_objects_are_counted_for_the_chosen_method_under_all_their_names(show):
+    pai = saying("pai", ["chair", "seat", "dog", "dog"], {"seat": "chair"})
+    page = show(saying("baseline", ["chair"] * 4), pai)
+    page.select_option("#word", label="chair (2)")
+    assert ids(page) == ["0", "1"]
+    page.select_option("#view", "baseline")
+    assert len(ids(page)) == 4
+
+
+def test_a_small_run_shows_every_picture_and_every_image_of_a_question(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "MOST_PIXELS", 1)
+    paths = [tmp_path / f"{number}.png" for number in range(5)]
+    for number, path in enumerate(paths[:4]):
+        Image.new("L", (8, 8), 20 * number).save(path)
+    samples = questions(6, images=paths)
+    samples[0] = replace(samples[0], more_images=(samples[1].image,))
+    baseline = cell("baseline", [True] * 6, samples=samples)
+    baseline.rows[5] = baseline.rows[5]._replace(sample=replace(samples[5], image=None))
+    page = show(baseline)
+    cards = dict(zip(ids(page), page.locator("article").all(), strict=True))
+    assert [cards[id].locator("img").count() for id in sorted(cards)] == [2, 1, 1, 1, 0, 0]
+    assert cards["0"].locator("figcaption").all_inner_texts() == ["Image 1", "Image 2"]
+    assert ["could not be read" in cards[id].inner_text() for id in "45"] == [True, False]
+    page.locator("article img").first.click()
+    page.get_by_role("button", name="Close").click()
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_a_link_that_finds_nothing_says_why(show):
+    page = show(saying("baseline", ["cat"] * 3), saying("pai", ["cat"] * 3))
+    page.goto(f"{page.url}#view=vcd+against+baseline")
+    expect(page.get_by_role("alert")).to_contain_text("no comparison “vcd against baseline”")
+    assert ids(page) == []
+    page.select_option("#view", "pai against baseline")
+    page.select_option("#word", "cat")
+    page.fill("#search", "zebra")
+    assert page.inner_text("#shown") == "0 found with a hallucinated cat and the text “zebra”."
+    page.get_by_role("button", name="Clear the filters").click()
+    assert (len(ids(page)), page.input_value("#search")) == (3, "")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_the_top_links_move_the_focus(show):
+    page = show(saying("pai", ["cat"]))
+    page.get_by_role("link", name="Samples").press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.locator("#view")).to_be_focused()
+
+
+def test_differences_fit_a_phone_under_a_title_that_says_what_was_run(show):
+    page = show(*three_benchmarks(["toy"], ["baseline", "vcd", "pai", "adaiat"]))
+    assert page.title().startswith("Baseline, VCD, ") and page.inner_text("h1").endswith(" on POPE, V* and CHAIR")
+    assert "Green is significantly better" in page.locator("figure.differences").first.inner_text()
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.locator(".differences .scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
+
+
+def test_the_judges_reason_stands_beside_the_answer(show):
+    scored = cell("pai", [False])
+    judgement = Judgement({"n": 1, "right": 0}, 0, reason="<b>No dog</b> is there.")
+    scored.rows[0] = scored.rows[0]._replace(judgement=judgement)
+    assert show(scored).inner_text(".answers details p") == "<b>No dog</b> is there."

@@ -31,16 +31,20 @@ class Case(NamedTuple):
     tags: list[str]
     failure: str = ""
 
-    def scene(self) -> tuple[Image.Image, Focus | None, Box | None] | None:
-        """What a picture of this case is drawn from, if its image can be read."""
+    @property
+    def focus(self) -> Focus | None:
+        return Focus.from_json(self.ours.record.focus) if self.ours and self.ours.record.focus else None
+
+    @property
+    def box(self) -> Box | None:
+        return self.ours.record.box if self.ours else None
+
+    def images(self) -> list[Image.Image]:
+        """The sample's images, or none if any cannot be read. The focus and the box lie on the first."""
         try:
-            image = load_image(self.sample.image)
+            return [load_image(source) for source in self.sample.images]
         except InputError:
-            return None
-        if self.ours is None:
-            return image, None, None
-        record = self.ours.record
-        return image, Focus.from_json(record.focus) if record.focus else None, record.box
+            return []
 
 
 def all_cases(cell: ScoredCell, reference: ScoredCell | None) -> list[Case]:
@@ -78,11 +82,11 @@ def new_images_first(cases: list[Case]) -> list[Case]:
     """The first case of each image, then the others."""
     seen, firsts, others = set(), [], []
     for case in cases:
-        if case.sample.image in seen:
+        if case.sample.scene in seen:
             others.append(case)
         else:
             firsts.append(case)
-            seen.add(case.sample.image)
+            seen.add(case.sample.scene)
     return firsts + others
 
 
@@ -91,8 +95,8 @@ def showcase(cases: list[Case], count: int) -> list[Case]:
 
 
 def strip(case: Case, cell: Summary) -> Image.Image | None:
-    scene = case.scene()
-    return draw_focus(*scene, _caption(case, cell), case.sample.target) if scene else None
+    images = case.images()
+    return draw_focus(images[0], case.focus, case.box, _caption(case, cell), case.sample.target) if images else None
 
 
 def _caption(case: Case, cell: Summary) -> str:

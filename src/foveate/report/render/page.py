@@ -12,10 +12,10 @@ from foveate.cells import Config, flatten
 from foveate.report.data import to_json
 from foveate.report.inputs import Sweep
 from foveate.report.metrics import METRICS
-from foveate.report.render import latex, markup, pictures, viewer
+from foveate.report.render import gallery, latex, markup, pictures, viewer
 from foveate.report.summaries import Summary, short_names
-from foveate.report.tables import Tables
-from foveate.report.tables.table import Table
+from foveate.report.tables import COMMAND_NAMES, Tables
+from foveate.report.tables.table import listed
 
 TEMPLATES = Path(__file__).with_name("templates")
 SCRIPTS = ("page.js", "viewer.js")
@@ -49,15 +49,17 @@ def render_page(
     measured = {name for cell in cells for name in cell.estimates}
     return environment.get_template("report.html").render(
         sweep=sweep,
+        title=_title(sweep, cells),
         incomplete={name: cell.incomplete for cell, name in short_names(cells).items() if cell.incomplete},
         tables=tables,
         as_markdown=markup.as_markdown,
-        as_latex=lambda table: _as_latex(table, sweep.name),
+        as_latex=latex.paper_file,
         glossary=[shown for name, shown in METRICS.items() if name in measured and shown.meaning],
         plots=plots,
         settings=_settings(cells),
         provenance=_provenance(sweep, cells),
         viewer=viewer,
+        gallery=gallery,
         colours={"box": pictures.ACCENT, "target": pictures.TARGET},
         samples=to_json(viewer.viewer_data(views, cells)).decode().replace("<", "\\u003c"),  # or </script> would end it
         script=script,
@@ -65,8 +67,18 @@ def render_page(
     )
 
 
-def _as_latex(table: Table, name: str) -> str:
-    return latex.as_float(table, name if table.kind == "main" else f"{name}-{table.title}")
+def _title(sweep: Sweep, cells: list[Summary]) -> str:
+    """A sweep's name or, if it has none, what it compares."""
+    if sweep.name not in COMMAND_NAMES or not cells:
+        return sweep.name
+    methods = _some([cell.place.contender.title for cell in cells], "methods")
+    benchmarks = _some([cell.place.benchmark for cell in cells], "benchmarks")
+    return f"{methods} on {benchmarks}"
+
+
+def _some(names: list[str], plural: str) -> str:
+    count = len(set(names))
+    return listed(names) if count <= 4 else f"{count} {plural}"
 
 
 def _used_settings(config: Config) -> dict[str, str]:

@@ -1,26 +1,18 @@
 """The data of the page's sample viewer, capped so that the page stays quick."""
 
-import base64
-import io
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from PIL import Image
-
 from foveate.benchmarks.base import Sample
-from foveate.report.cases import FILTERS, MOST_TRIES, Case, in_turn, new_images_first, options, right_answers
+from foveate.report.cases import FILTERS, Case, options, right_answers
 from foveate.report.inputs import Scored
-from foveate.report.render.pictures import panels
+from foveate.report.render.gallery import Gallery, Picture
 from foveate.report.summaries import Summary, by_benchmark, short_names
 
 MOST_SAMPLES = 20_000
 FEWEST_SAMPLES = 20  # of a view, however many there are
-MOST_PICTURES = 60
-MOST_PIXELS = 40_000_000  # decoded for the page, which is what its pictures cost
-PICTURE_SIZE = 560, 420
 
 
 class CaseList(NamedTuple):
@@ -63,10 +55,10 @@ def viewer_data(views: list[CaseList], cells: list[Summary]) -> dict[str, Any]:
     order = {cell: number for number, cell in enumerate(cells)}
     views = sorted(views, key=lambda view: (view.other is None, order[view.cell]))
     pool = Pool()
-    pictures = _pictures([view.cases for view in views], pool)
+    gallery = Gallery([view.cases for view in views])
     described = []
     for view in views:
-        cases = sorted(view.cases, key=lambda case: -len(pictures.get(id(case), ())))
+        cases = sorted(view.cases, key=lambda case: -len(gallery.picture(case).panels))
         against = f" against {view.other.place.contender}" if view.other else ""
         described.append(
             {
@@ -74,16 +66,17 @@ def viewer_data(views: list[CaseList], cells: list[Summary]) -> dict[str, Any]:
                 "incomplete": view.cell.incomplete,
                 "methods": [view.other and view.other.label.method, view.cell.label.method],
                 "counts": view.counts,
-                "cases": [_case(case, pictures.get(id(case), []), pool) for case in cases],
+                "cases": [_case(case, gallery.picture(case), pool) for case in cases],
             }
         )
     return {"views": described, "pool": pool.values}
 
 
-def _case(case: Case, pictures: list[int], pool: Pool) -> tuple:
+def _case(case: Case, picture: Picture, pool: Pool) -> tuple:
     theirs = pool.add(_answer(case.theirs)) if case.theirs else None
-    ours = _answer(case.ours) if case.ours else ((), None, f"failed: {case.failure}", ())
-    return pool.add(_question(case.sample)), theirs, pool.add(ours), case.tags, pictures
+    ours = _answer(case.ours) if case.ours else ((), None, f"failed: {case.failure}", (), ())
+    panels = [pool.add(tuple(panel)) for panel in picture.panels]
+    return pool.add(_question(case.sample)), theirs, pool.add(ours), case.tags, panels, pool.add(picture.remark)
 
 
 def _question(sample: Sample) -> tuple[str, ...]:
@@ -91,7 +84,7 @@ def _question(sample: Sample) -> tuple[str, ...]:
 
 
 def _answer(row: Scored) -> tuple:
-    """The text in marked pieces, its score, a remark and its hallucinated words."""
+    """The text in marked pieces, its score, a remark, its hallucinated objects, and longer texts by title."""
     text, judgement = row.record.prediction, row.judgement
     pieces = []  # cut here, since JavaScript counts characters differently
     done = 0
@@ -105,41 +98,11 @@ def _answer(row: Scored) -> tuple:
     remarks = []
     if judgement.reading and judgement.reading.lower() != text.strip().removesuffix(".").lower():
         remarks.append(f"read as {judgement.reading}")
+    if judgement.failure:
+        remarks.append(f"not judged: {judgement.failure}")
     if row.record.inactive:
         remarks.append(f"inactive: {row.record.inactive}")
-    hallucinated = sorted({mention.word for mention in judgement.mentions if mention.hallucinated})
-    return tuple(pieces), judgement.score, "; ".join(remarks), tuple(hallucinated)
-
-
-def _pictures(views: list[list[Case]], pool: Pool) -> dict[int, list[int]]:
-    """The panels of as many cases as the caps allow, by the case's id(). Views take turns."""
-    drawn: dict[object, list[int]] = {}
-    pixels = 0
-    for case in islice(in_turn([new_images_first(cases[:MOST_TRIES]) for cases in views]), MOST_TRIES):
-        key = _picture_key(case)
-        most = MOST_PICTURES // 2 if key == _plain_key(case) else MOST_PICTURES  # plain images tell less
-        if key in drawn or len(drawn) >= most or pixels >= MOST_PIXELS:
-            continue
-        scene = case.scene()
-        if scene:
-            steps = panels(*scene, PICTURE_SIZE, case.sample.target)
-            drawn[key] = [pool.add((title, _data_url(panel))) for title, panel in steps.items()]
-            pixels += scene[0].width * scene[0].height
-    # A plain image costs nothing to show again.
-    cases = chain.from_iterable(views)
-    return {id(case): drawn.get(_picture_key(case)) or drawn.get(_plain_key(case), []) for case in cases}
-
-
-def _picture_key(case: Case) -> object:
-    looked = case.ours and (case.ours.record.focus or case.ours.record.box)
-    return id(case.ours) if looked else _plain_key(case)
-
-
-def _plain_key(case: Case) -> object:
-    return case.sample.image, case.sample.target
-
-
-def _data_url(image: Image.Image) -> str:
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=72)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    hallucinated = sorted({mention.category for mention in judgement.mentions if mention.hallucinated})
+    asides = [("The judge's reason", judgement.reason)]
+    given = tuple((title, aside) for title, aside in asides if aside)
+    return tuple(pieces), judgement.score, "; ".join(remarks), tuple(hallucinated), given

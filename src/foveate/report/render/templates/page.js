@@ -10,7 +10,7 @@ function element(tag, properties, ...children) {
 
 function openDialog(...children) {
   const dialog = byId("dialog");
-  dialog.replaceChildren(...children);
+  dialog.replaceChildren(element("button", { className: "close" }, "Close"), ...children);
   dialog.onclick = (event) => {
     if (event.target.tagName !== "TEXTAREA") dialog.close();
   };
@@ -40,6 +40,8 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 for (const link of document.querySelectorAll("nav a")) {
   link.onclick = (event) => {
     event.preventDefault();
-    document.querySelector(link.hash).scrollIntoView();
+    const section = document.querySelector(link.hash);
+    section.scrollIntoView();
+    section.focus({ preventScroll: true });
   };
 }
