@@ -1,7 +1,7 @@
 # For the benchmarks that a language model judges. Its key, if it needs one, goes in OPENAI_API_KEY.
 judge:
+  model: null # as the server calls it
   url: null # of an OpenAI-compatible server, such as http://localhost:8000/v1; null sends nothing anywhere
-  model: null
   prompt: null # a text file with {} for each slot; null is the benchmark's official prompt
   temperature: 0 # null is the server's own
   max_tokens: null # null is the server's own limit

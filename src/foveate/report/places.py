@@ -15,8 +15,8 @@ from foveate.cells import Config, Label, Variant, as_override, flatten, telling_
 from foveate.errors import InputError
 
 BENCHMARK_SETTINGS = ("dataset", "limit", "subset")
-BLOCK_SETTINGS = ("model", "protocol", "decoding", "max_new_tokens", "dtype")
-NOT_CONDITIONS = r"model\.(\w+\..+|parameters_billions)"
+BLOCK_SETTINGS = ("model", "protocol", "decoding", "max_new_tokens", "dtype", "judge")
+NOT_CONDITIONS = r"model\.(\w+\..+|parameters_billions)|judge\.(max_tokens|concurrency|retries|timeout|folder)"
 DEFAULT_REFERENCES = ("baseline", "greedy")
 
 BENCHMARK_TITLES = {
@@ -24,8 +24,12 @@ BENCHMARK_TITLES = {
     "aokvqa": "A-OKVQA",
     "chair": "CHAIR",
     "hrbench": "HR-Bench",
+    "iiw400": "IIW-400",
     "mme": "MME",
+    "mmhal": "MMHal-Bench",
+    "openchair": "OpenCHAIR",
     "pope": "POPE",
+    "shr": "SHR",
     "textvqa": "TextVQA",
     "vstar": "V*",
 }

@@ -131,6 +131,7 @@ def read_cells(sweep: Sweep) -> Iterator[OpenCell]:
             chosen = [column.measure for column in columns if column.applies_to(cell, places[number])]
             summary = _summarise_cell(cell, places[number], chosen)
             others = dict(kept[reference] for reference in references[number])
+            others = {other: its for other, its in others.items() if summary.progress.has_judge_of(other.progress)}
             summary.differences = {other: _differences([(summary, other)]) for other in others}
             if number in needed:
                 kept[number] = summary, cell

@@ -9,9 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foveate.benchmarks.base import Benchmark, Sample, Scorer, select
+from foveate.benchmarks.base import Benchmark, Sample, select
 from foveate.benchmarks.formats.known_formats import Fields
 from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.benchmarks.judging.settings import HOW_TO_NAME
 from foveate.benchmarks.scoring.targets import with_target_counts
 from foveate.config.building import build
 from foveate.config.settings import ScoringSpec
@@ -21,6 +22,16 @@ from foveate.plan.cell import Cell, Failures
 from foveate.plan.planner import image_digest
 from foveate.records import Record
 from foveate.report.inputs import LazyCell, Scored, ScoredCell
+from foveate.runs.judging import (
+    NOT_JUDGED,
+    Answers,
+    Judges,
+    describe_requests,
+    judge_identity,
+    lacks_judge,
+    prepare_judging,
+    refuse_idle_judge,
+)
 from foveate.store.identity import digest
 from foveate.store.store import Store
 
@@ -38,13 +49,14 @@ def collect(cells: Sequence[Cell], store: Store, failures: Failures) -> list[Laz
     by_key = defaultdict(list)
     for cell in cells:
         by_key[cell.key].append(cell)
+    judges = Judges()
     return [
-        LazyCell(cell.label, cell.spec.config, partial(_from_store, cell, by_key[cell.key], store, failures))
+        LazyCell(cell.label, cell.spec.config, partial(_from_store, cell, by_key[cell.key], store, failures, judges))
         for cell in cells
     ]
 
 
-def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Failures) -> ScoredCell:
+def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Failures, judges: Judges) -> ScoredCell:
     """`sharers` are all cells with this one's key, whose samples may be served by the same records."""
     keys = cell.sample_keys(store, cell.key)
     own_uses = Counter(keys)
@@ -59,14 +71,14 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
     rows: list[Scored] = []
     if answered:
         with cell.guarded():
-            rows = _judge(cell.benchmark, answered, cell.spec.scorer, image_digests)
+            rows = _judge(judges, cell.spec, cell.benchmark, answered, image_digests)
     timing = cell.find_latency(store)
     untimed = None if timing else failures.get(f"{cell.key}/{cell.latency_key}")
     benchmark: Any = getattr(cell, "benchmark", None)  # a cell that failed early has none, and no rows either
     return ScoredCell(
         cell.label,
         cell.spec.config,
-        digest([cell.key, str(cell.label), cell.spec.scorer, *keys]),
+        digest([cell.key, str(cell.label), cell.spec.scorer, *keys, *judge_identity(cell.spec, benchmark)]),
         benchmark,
         len(cell.samples),
         rows,
@@ -74,6 +86,7 @@ def _from_store(cell: Cell, sharers: Sequence[Cell], store: Store, failures: Fai
         cell.error or failures.get(str(cell.label)) or untimed,
         timing,
         *origin(cell, store),
+        notes=[f"{NOT_JUDGED}: set {HOW_TO_NAME}"] if lacks_judge(cell.spec, benchmark) else [],
         seeded=cell.seeded,
     )
 
@@ -112,7 +125,30 @@ def _distinct(values: Iterable[str | None]) -> list[str]:
 
 
 def collect_files(specs: Sequence[ScoringSpec]) -> list[ScoredCell]:
-    """Score other tools' predictions: a cell for each file."""
+    """Score other tools' predictions: a cell for each file. All are read before a judge is paid for any."""
+    files = _read_files(specs)
+    for file in files:
+        if lacks_judge(file.spec, file.cell.benchmark):
+            raise InputError(f"dataset {file.spec.label.dataset} needs a judge: set {HOW_TO_NAME}")
+        prepare_judging(file.spec, file.cell.benchmark)
+    judges = Judges()
+    return [replace(cell, rows=_judge(judges, spec, cell.benchmark, found)) for spec, cell, found in files]
+
+
+def preview_files(specs: Sequence[ScoringSpec]) -> list[str]:
+    """What scoring would take, in words."""
+    files = _read_files(specs)
+    lines = [f"{cell.label}: {len(found):,} of {cell.expected:,} samples are answered" for _, cell, found in files]
+    return lines + describe_requests([Answers.of(spec, cell.benchmark, found) for spec, cell, found in files])
+
+
+class _ReadFile(NamedTuple):
+    spec: ScoringSpec
+    cell: ScoredCell  # without its rows
+    found: list[tuple[Sample, Record]]
+
+
+def _read_files(specs: Sequence[ScoringSpec]) -> list[_ReadFile]:
     files = [(spec, path) for spec in specs for path in _prediction_files(spec)]
     stems = Counter(path.stem for path in {path for _, path in files})
     datasets: dict[str, tuple[Benchmark, list[Sample]]] = {}
@@ -129,9 +165,10 @@ def collect_files(specs: Sequence[ScoringSpec]) -> list[ScoredCell]:
         reason = "; ".join(filter(None, [f"no prediction in {path}", benchmark.advice(path)]))
         missing = [(sample, reason) for sample in samples if sample.id not in predictions]
         label = spec.label._replace(method=path.stem if stems[path.stem] == 1 else str(path))
-        name = digest([str(label), spec.scorer, predictions])
-        rows = _judge(benchmark, found, spec.scorer)
-        cells.append(ScoredCell(label, spec.config, name, benchmark, len(samples), rows, missing, notes=notes))
+        name = digest([str(label), spec.scorer, predictions, *judge_identity(spec, benchmark)])
+        cell = ScoredCell(label, spec.config, name, benchmark, len(samples), [], missing, notes=notes)
+        cells.append(_ReadFile(spec, cell, found))
+    refuse_idle_judge([(file.spec, file.cell.benchmark) for file in cells])
     return cells
 
 
@@ -143,10 +180,14 @@ def _prediction_files(spec: ScoringSpec) -> list[Path]:
 
 
 def _judge(
-    benchmark: Benchmark, found: Sequence[tuple[Sample, Record]], scorer: Scorer, image_digests: Sequence[str] = ()
+    judges: Judges,
+    spec: ScoringSpec,
+    benchmark: Benchmark,
+    found: Sequence[tuple[Sample, Record]],
+    image_digests: Sequence[str] = (),
 ) -> list[Scored]:
     samples = [sample for sample, _ in found]
-    judgements = benchmark.judge(samples, [record.prediction for _, record in found], scorer)
+    judgements = judges.score(Answers.of(spec, benchmark, found))
     digests = image_digests or _digests_of_copies(samples)
     return [
         Scored(sample, record, with_target_counts(judgement, sample, record), image)

@@ -14,6 +14,7 @@ from foveate.errors import InputError
 from foveate.report.inputs import LazyCell, ScoredCell, Sweep
 from foveate.report.places import BENCHMARK_SETTINGS, BLOCK_SETTINGS, is_scored_file
 from foveate.runs.collect import collect, collect_files
+from foveate.runs.judging import with_judge, with_own_judge
 from foveate.runs.relocate import DATASET_LOCATIONS, LOCATION_KEYS, relocated
 from foveate.runs.restore import replan, saved_run, where_it_ran
 from foveate.runs.saved import SavedRun
@@ -36,7 +37,7 @@ class Member(NamedTuple):
 def combined(folders: Sequence[Path], asked: Sequence[Config], overridden: Sequence[str], command: str) -> Sweep:
     """`asked` are the configs of the command line, which set the `overridden` keys."""
     for key in overridden:
-        if key not in MAY_BE_SET and not key.startswith("logger."):
+        if key not in MAY_BE_SET and not key.startswith(("logger.", "judge.")):
             raise InputError(f"{key} cannot change when runs are combined; {', '.join(MAY_BE_SET)} can")
     settings = run_settings(asked)
     changes = {key: asked[0][key] for key in ("logger", "pictures")}
@@ -50,6 +51,7 @@ def combined(folders: Sequence[Path], asked: Sequence[Config], overridden: Seque
     runs = {folder: saved_run(folder) for folder in folders}
     for saved in runs.values():
         saved.configs = [relocated(config, asked[0], overridden) for config in saved.configs]
+        saved.configs = [with_judge(config, asked, overridden) for config in saved.configs]
     members = [member for folder, saved in runs.items() for member in _members(saved, folder, changes)]
     cells = [
         LazyCell(label, member.cell.config, partial(_score, member, label))
@@ -74,6 +76,7 @@ def _common(runs: dict[Path, SavedRun], key: str) -> Any:
 def _members(saved: SavedRun, folder: Path, changes: Config) -> list[Member]:
     with where_it_ran(saved):
         saved.configs = [_with_absolute_paths(config) | changes for config in saved.configs]
+        saved.configs = [with_own_judge(config) for config in saved.configs]
         if not saved.cells:
             files = collect_files([ScoringSpec.of(config) for config in saved.configs])
             return [Member(cell, saved, folder, cell.identity, len(cell.rows)) for cell in files]

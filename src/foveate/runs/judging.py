@@ -4,19 +4,25 @@ import logging
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import NamedTuple
 
 from foveate.benchmarks.base import Benchmark, Judgement, Sample
+from foveate.benchmarks.formats.entries import as_path
 from foveate.benchmarks.judging import JudgedBenchmark
 from foveate.benchmarks.judging.judge import Judge, Request
 from foveate.benchmarks.judging.prompts import PinnedPrompt
 from foveate.benchmarks.judging.scoring import judge_all, load_template, requests_for
 from foveate.benchmarks.judging.settings import HOW_TO_NAME, JudgeSettings
+from foveate.cells import Config
+from foveate.config.building import build
 from foveate.config.settings import ScoringSpec
 from foveate.errors import InputError
 from foveate.plan.cell import Cell, missing_work
+from foveate.records import Record
 from foveate.store.store import Store
 
+JUDGE_KEYS = tuple(f"judge.{field.name}" for field in fields(JudgeSettings))
 NOT_JUDGED = "not judged, since no judge was named"
 
 log = logging.getLogger(__name__)
@@ -30,6 +36,10 @@ class Answers(NamedTuple):
     samples: Sequence[Sample]
     predictions: Sequence[str]
     to_come: int | None = 0  # answers that are yet to be generated; None if not even their number is known
+
+    @classmethod
+    def of(cls, spec: ScoringSpec, benchmark: Benchmark, found: Sequence[tuple[Sample, Record]]) -> "Answers":
+        return cls(spec, benchmark, [sample for sample, _ in found], [record.prediction for _, record in found])
 
 
 class Judges:
@@ -56,6 +66,40 @@ def lacks_judge(spec: ScoringSpec, benchmark: Benchmark | None) -> bool:
     return isinstance(benchmark, JudgedBenchmark) and JudgeSettings.from_config(spec.config) is None
 
 
+def judge_identity(spec: ScoringSpec, benchmark: Benchmark | None) -> list[str]:
+    """The settings that decide a cell's verdicts. Empty if it has none."""
+    settings = JudgeSettings.from_config(spec.config)
+    if settings is None or not isinstance(benchmark, JudgedBenchmark):
+        return []
+    return [str(each) for each in (settings.url, settings.model, settings.prompt, settings.temperature)]
+
+
+def with_judge(saved: Config, asked: Sequence[Config], overridden: Sequence[str]) -> Config:
+    """A saved cell's config, with the judge's settings that a command line set."""
+    names = [key.removeprefix("judge.") for key in overridden if key in JUDGE_KEYS]
+    if not names:
+        return saved
+    judge = asked[0]["judge"]
+    if any(config["judge"] != judge for config in asked):
+        raise InputError("`foveate report` takes one judge: sweep over several with `foveate run -m`")
+    changes = {name: judge[name] for name in names}
+    for name in ("prompt", "folder"):  # the run's own paths start from another folder
+        if changes.get(name) is not None:
+            changes[name] = str(as_path(changes[name]))
+    return saved | {"judge": (saved.get("judge") or judge) | changes}
+
+
+def with_own_judge(saved: Config) -> Config:
+    """For a cell that joins other runs: a judge tells it from theirs only if its benchmark has one."""
+    judge = saved.get("judge")
+    if not judge or JudgeSettings.from_config(saved) is None:
+        return saved | {"judge": None}
+    if not isinstance(build(ScoringSpec.of(saved).dataset), JudgedBenchmark):
+        return saved | {"judge": None}
+    prompt = JudgeSettings.prompt_file(saved)
+    return saved | {"judge": judge | {"prompt": prompt and str(prompt)}}
+
+
 def prepare_judging(spec: ScoringSpec, benchmark: Benchmark) -> None:
     """Download and check all that judging needs but the judge itself."""
     if isinstance(benchmark, JudgedBenchmark):
@@ -66,8 +110,7 @@ def prepare_judging(spec: ScoringSpec, benchmark: Benchmark) -> None:
 def check_judges(cells: Sequence[Cell], store: Store, tries: bool = True) -> None:
     """Raise InputError now if the answers could not be judged. Each judge is tried if a model is about to load."""
     sound = [cell for cell in cells if not cell.error]
-    if len(sound) == len(cells):
-        refuse_idle_judge([(cell.spec, cell.benchmark) for cell in cells])
+    _refuse_idle_judge_of(cells)
     named = []
     for cell in sound:
         settings = JudgeSettings.from_config(cell.spec.config)
@@ -80,6 +123,11 @@ def check_judges(cells: Sequence[Cell], store: Store, tries: bool = True) -> Non
                 Judge(settings).try_once()
             except InputError as error:
                 raise InputError(f"{error}; without judge.url and judge.model, a run only stores its answers") from None
+
+
+def _refuse_idle_judge_of(cells: Sequence[Cell]) -> None:
+    if not any(cell.error for cell in cells):  # one that failed may have no benchmark
+        refuse_idle_judge([(cell.spec, cell.benchmark) for cell in cells])
 
 
 def refuse_idle_judge(cells: Sequence[tuple[ScoringSpec, Benchmark]]) -> None:
@@ -102,6 +150,7 @@ def advise_on_judging(cells: Sequence[Cell], folder: object) -> None:
 
 def judged_answers(cells: Sequence[Cell], store: Store) -> list[Answers]:
     """What the store holds for the cells that need a judge."""
+    _refuse_idle_judge_of(cells)
     judged = [cell for cell in cells if not cell.error and isinstance(cell.benchmark, JudgedBenchmark)]
     return [_stored_answers(cell, store) for cell in judged]
 
@@ -109,8 +158,7 @@ def judged_answers(cells: Sequence[Cell], store: Store) -> list[Answers]:
 def _stored_answers(cell: Cell, store: Store) -> Answers:
     found = [(item.sample, record) for item, record in zip(cell.items, cell.find(store), strict=True) if record]
     to_come = len(cell.samples) - len(found) if cell.samples else None
-    samples, predictions = [sample for sample, _ in found], [record.prediction for _, record in found]
-    return Answers(cell.spec, cell.benchmark, samples, predictions, to_come)
+    return Answers.of(cell.spec, cell.benchmark, found)._replace(to_come=to_come)
 
 
 def describe_requests(cells: Sequence[Answers]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from foveate.benchmarks.judging.settings import JudgeSettings
 from foveate.cells import Config, flatten
 from foveate.config.settings import Run, ScoringSpec
 from foveate.errors import InputError
@@ -15,8 +16,9 @@ from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
 from foveate.runs.collect import collect, collect_files
 from foveate.runs.execute import make_sweep
+from foveate.runs.judging import JUDGE_KEYS, advise_on_judging, check_judges, with_judge
 from foveate.runs.relocate import LOCATION_KEYS, relocated
-from foveate.runs.saved import SavedRun, read_run
+from foveate.runs.saved import SavedRun, read_run, run_id, save_run
 from foveate.store.store import Store
 
 MAY_DIFFER = ("logger", "pictures", "store", "reference", "label", "columns", "rows")  # from the saved run's
@@ -34,9 +36,14 @@ def restored(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -
     with where_it_ran(saved):
         if saved.cells:
             cells, store = replan(saved, folder)
+            check_judges(cells, store, tries=False)
+            _save_judge(saved, folder)
             yield make_sweep(saved, collect(cells, store, saved.failures))
+            advise_on_judging(cells, folder)
         else:
-            yield make_sweep(saved, collect_files([ScoringSpec.of(config) for config in saved.configs]))
+            files = collect_files([ScoringSpec.of(config) for config in saved.configs])
+            _save_judge(saved, folder)
+            yield make_sweep(saved, files)
 
 
 def saved_run(folder: Path) -> SavedRun:
@@ -76,9 +83,21 @@ def _apply_overrides(saved: SavedRun, asked: Sequence[Config], overridden: Seque
     if "store" in changes:
         changes["store"] = str(Path(str(changes["store"])).expanduser().resolve())
     saved.configs = [relocated(config, asked[0], overridden) | changes for config in saved.configs]
-    for key in set(overridden) - {"output", *MAY_DIFFER, *LOCATION_KEYS}:
+    saved.configs = [with_judge(config, asked, overridden) for config in saved.configs]
+    for key in set(overridden) - {"output", *MAY_DIFFER, *LOCATION_KEYS, *JUDGE_KEYS}:
         if not values_of(asked, key) <= values_of(saved.configs, key):
             raise InputError(f"the run in {folder} had another {key}: use `foveate run`, which reuses the store")
+
+
+def _save_judge(overridden: SavedRun, folder: Path) -> None:
+    """A judge that the command line named becomes the run's, so that the next report does not lose its scores."""
+    saved = saved_run(folder)
+    judges = [config.get("judge") for config in overridden.configs]
+    if judges != [config.get("judge") for config in saved.configs]:
+        if any(map(JudgeSettings.from_config, saved.configs)):
+            saved.id = run_id(overridden.configs, saved.id)  # the tables of the earlier judge are kept
+        saved.configs = [config | {"judge": judge} for config, judge in zip(saved.configs, judges, strict=True)]
+        save_run(saved, folder)
 
 
 def values_of(configs: Sequence[Config], key: str) -> set[str]:

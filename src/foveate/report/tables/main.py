@@ -27,7 +27,8 @@ def main_table(findings: Findings, note: str) -> Table:
     table = in_row_order(pivot("main", _title(findings), ["Method"], entries), findings)
     shown = [summary for summary in findings.placed if summary.place.benchmark in findings.columns]
     table.fine_print = [*_setup(shown), *_glossary(findings)]
-    table.notes = [*_legend(findings, any(entry.best for entry in entries.values())), *_lengths(findings)]
+    table.notes = [*_judges(shown), *_legend(findings, any(entry.best for entry in entries.values()))]
+    table.notes += _lengths(findings)
     table.notes += [text for text in (_untuned(shown), incomplete_note(shown), note) if text]
     return table
 
@@ -75,14 +76,16 @@ def _is_main_split(measure: Measure, headline: str | None) -> bool:
 def _best_figures(findings: Findings) -> dict[tuple[str, Column], str]:
     """By block and column, as printed. Where all complete cells show the same figure, none is the best."""
     rivals = defaultdict(list)
+    judges: dict[tuple[str, Column], set[str]] = defaultdict(set)
     for summary, measure, position in positions(findings):
         figure = summary.figure(measure)
         if figure and not summary.incomplete and metric(measure.metric).better:
             rivals[position.block, position.column, measure].append(figure.value)
+            judges[position.block, position.column].update(*(cell.progress.judges for cell in summary.cells))
     best = {}
     for (block, column, measure), values in rivals.items():
         shown = metric(measure.metric)
-        if len(set(map(shown.show, values))) > 1:
+        if len(set(map(shown.show, values))) > 1 and len(judges[block, column]) <= 1:
             best[block, column] = shown.show(max(values) if shown.better > 0 else min(values))
     return best
 
@@ -119,6 +122,20 @@ def _setup(summaries: list[Summary]) -> list[str]:
     protocols = list(dict.fromkeys(summary.label.protocol for summary in run))
     protocol = f"the {listed(protocols)} {'protocol' if len(protocols) == 1 else 'protocols'}"
     return [f"We ran {listed(map(checkpoint, run))} with {decoding}, under {protocol}."]
+
+
+def _judges(summaries: list[Summary]) -> Iterator[str]:
+    """Who judged each benchmark, by the name that the server reported."""
+    for benchmark, group in by_benchmark(summaries).items():
+        rows = defaultdict(list)
+        for summary in group:
+            for judge in dict.fromkeys(judge for cell in summary.cells for judge in cell.progress.judges):
+                rows[judge].append(summary.place.contender.title)
+        if len(rows) == 1:
+            yield f"{benchmark} was judged by {next(iter(rows))}."
+        elif rows:
+            judges = listed(f"{judge} (for {listed(titles)})" for judge, titles in rows.items())
+            yield f"{benchmark} was judged by {judges}. Rows with different judges are not compared."
 
 
 def _glossary(findings: Findings) -> list[str]:
