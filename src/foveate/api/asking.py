@@ -38,6 +38,9 @@ NOT_FOR_QUESTIONS = (
     "logger",
     "reuse",
     "reference",
+    "label",
+    "columns",
+    "rows",
     "note",
 )
 

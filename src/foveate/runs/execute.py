@@ -25,6 +25,7 @@ from foveate.plan.preflight import check_device, describe_downloads, preflight
 from foveate.plan.reuse import name_cells, reuse_remark, why_regenerated
 from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import CellKind, LazyCell, ScoredCell, Sweep
+from foveate.report.layout import check_layout
 from foveate.report.paper import Paper
 from foveate.report.places import Described, check_reference
 from foveate.report.progress import Progress
@@ -111,6 +112,7 @@ def score(configs: Sequence[Config], command: str) -> Iterator[Sweep[ScoredCell]
 def check_report(settings: RunSettings, cells: Sequence[Described]) -> None:
     """Refuse now the settings that would otherwise fail only once everything has been generated."""
     check_reference(cells, settings.reference)
+    check_layout(cells, settings.columns, settings.rows)
     Paper.from_config(settings.paper)
     for cell in cells:
         JudgeSettings.from_config(cell.config)
@@ -152,7 +154,8 @@ def load_checked(run: Run) -> tuple[Loaded, list[Cell]]:
 def make_sweep(saved: SavedRun, cells: Sequence[CellKind]) -> Sweep[CellKind]:
     settings = run_settings(saved.configs)
     note = " ".join(filter(None, [ScoringSpec.of(saved.configs[0]).note, saved.remark]))
-    return Sweep(settings.name, saved.command, cells, note, saved.versions, settings.reference, settings.paper)
+    layout = settings.reference, settings.paper, settings.columns, settings.rows
+    return Sweep(settings.name, saved.command, cells, note, saved.versions, *layout)
 
 
 def explain(sweep: Sweep[ScoredCell]) -> bool:
