@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -191,6 +192,7 @@ def _wrapped(runs: list[Run], width: float, most_lines: int) -> list[list[Run]]:
     return [_joined(line) for line in lines]
 
 
+@lru_cache(maxsize=4096)
 def _width(run: Run) -> float:
     """Between two bars, since the spaces at a text's ends would not count."""
     shape = {key: value for key, value in INKS[run.ink].items() if key != "color"}
