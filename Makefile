@@ -13,13 +13,18 @@ TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
 BENCHES := commands costs tables host judge scoring tiles
 
-.PHONY: demo test test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals reproduce-general spacy-model
+.PHONY: demo test test-all test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals reproduce-general spacy-model
 
 demo: $(VENV)/has-hub
 	$(RUN) experiment=demo
 
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
 test: $(VENV)/has-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-all: test test-compiled
+	$(PYTEST) -m slow
 
 # The exactness and oracle tests once more, with compile=true on LLaVA.
 test-compiled: $(VENV)/has-dev
