@@ -19,3 +19,9 @@ zoom: {layers: [23, 34], word_layers: [11, 22]} # ours: SmolVLM-256M's, scaled t
 dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34]}
 deco: {exits: [22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32]}
 zoomeye: {size: 448, with_original: "${model.tiles}"}
+# The next five are ours: LLaVA-1.5-7B's, scaled to this model's depth and width.
+vaf: {layers: [10, 16]}
+var: {layers: [2, 34], released_layers: [2, 35], dims: null, tau: 20}
+spin: {layers: [0, 35]}
+vista: {layers: [0, 35], mix_layers: [28, 34]}
+memvr: {layers: [7, 17]}

@@ -19,3 +19,9 @@ zoom: {layers: [19, 28], word_layers: [9, 18]} # ours: SmolVLM-256M's, scaled to
 dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28]} # ours
 deco: {exits: [19, 20, 21, 22, 23, 24, 25, 26]} # ours
 zoomeye: {size: 384, with_original: false} # ours
+# The next five are ours: LLaVA-1.5-7B's, scaled to this model's depth and width.
+vaf: {layers: [8, 13]}
+var: {layers: [2, 28], released_layers: [2, 29], dims: null, tau: 20}
+spin: {layers: [0, 29]}
+vista: {layers: [0, 29], mix_layers: [23, 28]}
+memvr: {layers: [6, 14]}

@@ -19,6 +19,12 @@ zoom: {layers: [25, 38], word_layers: [12, 24]} # ours: SmolVLM-256M's, scaled t
 dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38]} # ours
 deco: {exits: [25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35]} # ours
 zoomeye: {size: 336, with_original: false}
+# The next five are ours: LLaVA-1.5-7B's, scaled to this model. VAR's dims and tau are its authors'.
+vaf: {layers: [11, 18]}
+var: {layers: [2, 38], released_layers: [2, 39], dims: [2100, 4743], tau: 20}
+spin: {layers: [0, 39]}
+vista: {layers: [0, 39], mix_layers: [31, 38]}
+memvr: {layers: [8, 19]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:

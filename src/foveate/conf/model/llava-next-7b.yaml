@@ -19,3 +19,9 @@ zoom: {layers: [20, 30], word_layers: [10, 19]} # ours: SmolVLM-256M's, scaled t
 dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]}
 deco: {exits: [20, 21, 22, 23, 24, 25, 26, 27, 28]}
 zoomeye: {size: 336, with_original: "${model.tiles}"}
+# The next five are ours: LLaVA-1.5-7B's, scaled to this model's depth and width.
+vaf: {layers: [9, 14]}
+var: {layers: [2, 30], released_layers: [2, 31], dims: null, tau: 20}
+spin: {layers: [0, 31]}
+vista: {layers: [0, 31], mix_layers: [25, 30]}
+memvr: {layers: [6, 15]}

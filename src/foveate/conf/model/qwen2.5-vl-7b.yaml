@@ -19,6 +19,12 @@ zoom: {layers: [18, 26], word_layers: [8, 17]} # ours: SmolVLM-256M's, scaled to
 dola: {exits: [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26]} # ours
 deco: {exits: [18, 19, 20, 21, 22, 23, 24]} # ours
 zoomeye: {size: 448, with_original: true} # ours
+# The next five are ours: LLaVA-1.5-7B's, scaled to this model's depth and width.
+vaf: {layers: [8, 12]}
+var: {layers: [2, 26], released_layers: [2, 27], dims: null, tau: 18.7}
+spin: {layers: [0, 27]}
+vista: {layers: [0, 27], mix_layers: [22, 26]}
+memvr: {layers: [5, 13]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.
 authors:
