@@ -87,15 +87,18 @@ def test_a_decoder_with_a_hook_is_not_recorded(with_graphs):
     assert with_graphs(adapt(network, processor), JOBS[:3])[1] == 0
 
 
-@torch.no_grad()
-def test_an_aligned_mlp_gives_the_same_output_and_gets_its_weights_back():
+def test_an_aligned_mlp_gives_the_same_output_and_gets_its_weights_back_fit_for_training():
     from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import Qwen2_5_VLMLP
 
     config = type("Config", (), {"hidden_size": 8, "intermediate_size": 12, "hidden_act": "silu"})
     mlp, hidden = Qwen2_5_VLMLP(config, bias=True), torch.randn(5, 8)
     expected = mlp(hidden)
     weights = {name: weight.clone() for name, weight in mlp.state_dict().items()}
-    with aligned([mlp]):
+    with torch.inference_mode(), aligned([mlp]):
+        with aligned([mlp]):
+            assert mlp.down_proj.weight.shape == (8, 16)
         assert mlp.down_proj.weight.shape == (8, 16)
         torch.testing.assert_close(mlp(hidden), expected)
     torch.testing.assert_close(dict(mlp.state_dict()), weights, rtol=0, atol=0)
+    assert not any(weight.is_inference() for weight in mlp.parameters())
+    mlp(hidden).sum().backward()

@@ -92,7 +92,7 @@ def test_onednn_gives_the_same_answers_and_follows_training(monkeypatch, family)
     assert before != run(model, jobs) == plain()
 
 
-@pytest.mark.parametrize(("family", "calls"), [("qwen", 6 + 2), ("qwen2", 2 + 2), ("qwen3", 3 * 2)])
+@pytest.mark.parametrize(("family", "calls"), [("qwen", 1 + 2), ("qwen2", 2 + 2), ("qwen3", 3 * 2)])
 @torch.no_grad()
 def test_qwens_windows_taken_together_equal_transformers_one_by_one(family, calls):
     model = toy(family)
@@ -100,4 +100,4 @@ def test_qwens_windows_taken_together_equal_transformers_one_by_one(family, call
     expected = torch.cat(model.encode(views))
     with model.running(), patch.object(qwen, "scaled_dot_product_attention", wraps=sdpa) as attention:
         torch.testing.assert_close(torch.cat(model.encode(views)), expected)
-    assert attention.call_count == calls  # one for each block and size of window
+    assert attention.call_count == calls  # one for a windowed block, and one for each size of image in the others

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import apply_rotary_pos_emb_vision
 
 from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Prompt, View
 from foveate.models.runtime.attention import refuse_unmodelled
+from foveate.models.runtime.language import to_device
 from foveate.models.runtime.patching import aligned, forward_replaced
 from foveate.records import Window
 
 MAX_ASPECT = 200  # the processor refuses more, so the shorter side is stretched
+WINDOW_PATCHES = 64  # in a full window of Qwen2.5-VL's tower
 
 
 class Qwen(Model):
@@ -97,19 +98,53 @@ def _within_aspect_limit(width: int, height: int) -> tuple[int, int]:
 def _attend_in_windows(
     module: Any, hidden: Tensor, cu_seqlens: Tensor, position_embeddings: Any, **options: Any
 ) -> Tensor:
-    """The vision tower's attention with a call for each size of window. transformers makes one for each window."""
+    """The vision tower's attention with one call for all windows. transformers makes one for each."""
     refuse_unmodelled("vision attention", options)
-    query, key, value = module.qkv(hidden).unflatten(1, (3, module.num_heads, -1)).unbind(1)
-    query, key = apply_rotary_pos_emb_vision(query, key, *position_embeddings)
-    output = torch.empty_like(query)
-    for patches in _windows(cu_seqlens):
-        q, k, v = (states[patches].transpose(1, 2) for states in (query, key, value))
-        output[patches] = scaled_dot_product_attention(q, k, v, scale=module.scaling).transpose(1, 2)
-    return module.proj(output.flatten(1))
+    states = module.qkv(hidden).unflatten(1, (3, module.num_heads, -1))  # [patch, query or key or value, head, dim]
+    states[:, :2] = _rotated(states[:, :2], *position_embeddings)
+    batches, places = _windows(cu_seqlens, states.dtype)
+    outputs = []
+    for patches, mask in batches:
+        query, key, value = states[patches].permute(2, 0, 3, 1, 4)
+        output = scaled_dot_product_attention(query, key, value, mask, scale=module.scaling)
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    return module.proj(joined[places].flatten(1))
+
+
+def _rotated(states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE in float32, on queries and keys at once."""
+    first, second = states.chunk(2, dim=-1)
+    quarter_turn = torch.cat([-second, first], dim=-1)
+    return torch.addcmul(states * cos.float()[:, None, None], quarter_turn, sin.float()[:, None, None])
+
+
+class WindowBatch(NamedTuple):
+    patches: Tensor  # [window, place]; padding repeats a window's last patch
+    mask: Tensor | None  # [window, 1, 1, place]: -inf for padding, if there is any
 
 
 @lru_cache(maxsize=2)  # by the tensor's identity: all blocks get one of the same two
-def _windows(edges: Tensor) -> list[Tensor]:
-    """For each size of window, the indices of the patches: [window, patch]."""
-    starts, sizes = edges[:-1].long(), edges.diff()
-    return [starts[sizes == size, None] + torch.arange(size, device=edges.device) for size in sizes.unique().tolist()]
+def _windows(edges: Tensor, dtype: torch.dtype) -> tuple[list[WindowBatch], Tensor]:
+    """Batches of windows of one padded size, and each patch's place among those of all batches.
+
+    The windows at an image's edges are padded to the full size. In some blocks a window is a whole image.
+    """
+    host_edges = edges.cpu().numpy().astype(np.int64)
+    starts, sizes = host_edges[:-1], np.diff(host_edges)
+    padded_sizes = np.maximum(sizes, WINDOW_PATCHES)
+    batches = []
+    places = np.empty(host_edges[-1], dtype=np.int64)
+    places_before = 0
+    for padded_size in np.unique(padded_sizes):
+        members = padded_sizes == padded_size
+        offsets = np.arange(padded_size)
+        is_patch = offsets < sizes[members, None]
+        patches = starts[members, None] + np.minimum(offsets, sizes[members, None] - 1)
+        places[patches[is_patch]] = places_before + np.flatnonzero(is_patch)
+        places_before += patches.size
+        mask = None
+        if not is_patch.all():
+            mask = to_device(np.where(is_patch, 0, -np.inf)[:, None, None], edges.device).to(dtype)
+        batches.append(WindowBatch(to_device(patches, edges.device), mask))
+    return batches, to_device(places, edges.device)

@@ -33,13 +33,25 @@ def aligned(mlps: Sequence[Any]) -> Iterator[None]:
             layers = (mlp.gate_proj, mlp.up_proj, mlp.down_proj)
             if any(type(layer) is not nn.Linear for layer in layers):  # quantised, or with a LoRA
                 continue
-            width = mlp.gate_proj.out_features
+            width = len(mlp.gate_proj.weight)  # an outer block may have widened it already
+            if width % ALIGNMENT == 0:
+                continue
             inner_axes = [(weight, 0) for layer in layers[:2] for weight in layer.parameters()]
             for weight, axis in [*inner_axes, (mlp.down_proj.weight, 1)]:
-                zeros = weight.data.narrow(axis, 0, -width % ALIGNMENT).clone().zero_()
-                weight.data = torch.cat([weight.data, zeros], axis)
+                _resize(weight, axis, width + -width % ALIGNMENT)
                 padded.append((weight, axis, width))
         yield
     finally:
         for weight, axis, width in padded:
-            weight.data = weight.data.narrow(axis, 0, width).clone(memory_format=torch.contiguous_format)
+            _resize(weight, axis, width)
+
+
+def _resize(weight: nn.Parameter, axis: int, length: int) -> None:
+    """Cut it, or extend it with zeros. Whatever mode the caller is in, a weight that could be trained stays so."""
+    shape = list(weight.shape)
+    kept = min(length, shape[axis])
+    shape[axis] = length
+    with torch.inference_mode(weight.is_inference()):
+        resized = weight.data.new_zeros(shape)
+        resized.narrow(axis, 0, kept).copy_(weight.data.narrow(axis, 0, kept))
+        weight.data = resized
