@@ -1,77 +1,101 @@
 """What a GPU does: its kernels on meta tensors, its 16-bit types on any device, and all of it where there is one."""
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import counting
-import numpy as np
+import gpu_check
 import pytest
 import random_models
+import rounding
 import torch
-from harness import FAMILIES, picture, question, raw, run, toy, write_statistics
+from harness import picture, question, raw, run, toy
+from rounding import MAX_ERROR_RATIO, error_ratio, toy_cases, with_sink
 
+from foveate.benchmarks.demo import FOLDER
+from foveate.engine import sampling
 from foveate.engine.decode import DecodeBatch
+from foveate.engine.generations import Branch
 from foveate.engine.kernels import RowGather
-from foveate.methods.adaiat import AdaIat
+from foveate.engine.memory import MAX_PREFILL_TOKENS, POOL_TOKENS_PER_PREFILL_TOKEN, Budget
+from foveate.engine.passes import Decoding
+from foveate.errors import InputError
+from foveate.images import ImageFile, load_image
 from foveate.methods.baseline import Baseline
-from foveate.methods.carve import Carve
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
-from foveate.methods.pai import GuidedPai, Pai
-from foveate.models.checkpoint.loading import adapt
+from foveate.methods.pai import Pai
+from foveate.models.checkpoint.loading import adapt, load
+from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features
+from foveate.models.runtime.compiled import compiled_layers
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
-QUESTIONS = [question(picture(0), "Is there a dog?", 12), question(picture(1, (84, 200)), "Why? " * 30, 9)]
-
-# The largest error against float32: of the logits, as a share of their spread, and of a row of attention weights on
-# the image, as a share of the whole row's weight. bfloat16 has three bits less than float16.
-TOLERANCE = {torch.float16: 0.025, torch.bfloat16: 0.2}
-
-
-def moved(family, device, dtype=torch.float32):
-    network = copy.deepcopy(toy(family).network)
-    for weight in network.parameters():  # as a checkpoint loads: RoPE's frequencies stay in float32
-        weight.data = weight.data.to(dtype)
-    return adapt(network.to(device), toy(family).processor)
-
-
-@dataclass(frozen=True)
-class UncutPai(GuidedPai):
-    """Rounding may move a token across PAI's cutoff, which would hide how close the scores are."""
-
-    cutoff: float = 1e-30
+FAMILIES = [
+    pytest.param(family, marks=[] if family in ("llava", "qwen", "qwen3.5") else pytest.mark.slow)
+    for family in random_models.FAMILIES
+]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_16_bit_logits_and_attention_stay_close_to_float32(family, device, tmp_path):
-    exact = toy(family)
-    always_open = write_statistics(tmp_path / "stats.json", level=1)
-    layers = (0, 3)
-    edits = [None, Pai(layers, 0.5), Hgai(layers, 0.5), Iat(layers, 0.8), UncutPai(layers, 0.5)]
-    edits.append(AdaIat(layers, 6, 0.5, always_open))
-    watched = {"watch": exact.language.attention_layers, "track": tuple(range(exact.language.vocabulary))}
-    jobs = [(raw(edit=edit, forced=range(20, 26), **watched), asked) for edit in edits for asked in QUESTIONS]
-    expected = run(exact, jobs)
-    for dtype, tolerance in TOLERANCE.items():
-        for found, wanted in zip(run(moved(family, device, dtype), jobs), expected, strict=True):
-            assert 0 < np.abs(found.logits - wanted.logits).max() <= tolerance * np.ptp(wanted.logits)
-            assert np.abs(found.attention - wanted.attention).sum((2, 3)).max() <= tolerance
+def test_16_bits_err_no_more_than_in_transformers(family, device):
+    gpu_check.check_rounding(toy(family), device)
+
+
+def qwen_error_ratio(steered):
+    exact, rounded = (with_sink(toy("qwen"), "cpu", dtype) for dtype in (torch.float32, torch.bfloat16))
+    cases = toy_cases(steered)
+    return error_ratio(rounding.in_transformers(exact, cases), rounded, cases)
+
+
+def test_that_bound_catches_a_dropped_edit(monkeypatch):
+    monkeypatch.setattr(Iat, "attend", lambda self, scores, keys, layer: scores.softmax(-1))
+    assert qwen_error_ratio(steered=True) > 2 * MAX_ERROR_RATIO
+
+
+def test_that_bound_catches_a_share_that_is_rounded_before_the_join(monkeypatch):
+    def join_in_16_bits(own, on_prefix):
+        share = torch.sigmoid(on_prefix.log_sum_exp - own.log_sum_exp)
+        return own.output.lerp(on_prefix.output, share[..., None].to(own.output.dtype))
+
+    monkeypatch.setattr("foveate.engine.prefill.join", join_in_16_bits)
+    assert qwen_error_ratio(steered=False) > 2 * MAX_ERROR_RATIO
+
+
+@pytest.mark.slow
+def test_real_weights_err_no_more_than_in_transformers():
+    exact = load("HuggingFaceTB/SmolVLM-256M-Instruct")
+    answer = exact.processor.tokenizer.encode(" There is a sign in the picture.", add_special_tokens=False)
+    texts = ["What is written on the sign?", "Is there a dog in the image? Answer with yes or no."]
+    photos = [load_image(ImageFile(path)) for path in sorted(FOLDER.glob("*.jpg"))[:3]]
+    cases = [rounding.Case(photo, text, answer) for photo in photos for text in texts]
+    truth = rounding.in_transformers(exact, cases)
+    assert error_ratio(truth, rounding.converted(exact, "cpu", torch.bfloat16), cases) <= MAX_ERROR_RATIO
 
 
 @needs_gpu
 @pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_cuda_equals_cpu_in_float32(family, compile):
     if compile and toy(family).shape.recurrent:
         pytest.skip("recurrent layers are not compiled")
-    methods = (Baseline(), Iat((0, 3), 2), GuidedPai((0, 3), 0.5), Carve((1, 3)))
-    jobs = [(method, asked) for method in methods for asked in QUESTIONS]
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found = run(moved(family, "cuda"), jobs, compile=compile)
-    assert [answer.token_ids for answer in found] == [answer.token_ids for answer in run(toy(family), jobs)]
+    gpu_check.check_answers(toy(family), "cuda", compile)
+
+
+def test_the_gpu_check_goes_on_after_a_failure_and_keeps_to_its_time(capfd):
+    steps = [
+        gpu_check.Step(name, limit, ("-c", code))
+        for name, limit, code in [
+            ("crash", 30, "raise SystemExit(3)"),
+            ("hang", 0.2, "import time; time.sleep(60)"),
+            ("sound", 30, "print(6 * 7)"),
+        ]
+    ]
+    assert gpu_check.run_steps(steps, seconds=60) == ["crash", "hang"]
+    assert "42" in capfd.readouterr().out
+    assert gpu_check.run_steps(steps[2:], seconds=0) == ["sound"]
+    assert "42" not in capfd.readouterr().out
 
 
 class Recorder(counting.Counter):
@@ -147,3 +171,85 @@ def test_plain_rows_do_not_pay_for_a_steered_one():
     # In float32, each plain row's weights are copied once more; in 16 bits that copy is the cast they need anyway.
     copy_of_a_row = 2 * 4 * model.shape.layers * model.shape.heads * 128
     assert surcharge(30) - surcharge(10) <= 20 * copy_of_a_row
+
+
+def sampled_branches(rows):
+    generations = counting.captions(rows, [None])
+    for seed, generation in enumerate(generations):
+        generation.decoding, generation.seed = Decoding(temperature=0.5), seed
+    return [Branch(generation, []) for generation in generations]
+
+
+def test_sampling_500_rows_takes_the_operators_of_4():
+    def operators(rows):
+        branches, scores = sampled_branches(rows), torch.zeros(rows, 50)
+        with counting.Counter() as counter:
+            sampling.choose(branches, scores)
+        return counter.operators
+
+    assert operators(500) == operators(4)
+
+
+def test_samples_follow_the_softmax_across_blocks_of_the_vocabulary():
+    scores = torch.tensor([0, 0.5, -1, -torch.inf, 1, 0.2, -torch.inf, -torch.inf, -torch.inf, -torch.inf, 0.7])
+    branches = sampled_branches(200)
+    draws = [choice.token for _ in range(100) for choice in sampling.choose(branches, scores.expand(200, -1))]
+    shares = torch.tensor(draws).bincount() / len(draws)
+    torch.testing.assert_close(shares, (scores / 0.5).softmax(0), atol=0.01, rtol=0)
+    assert not shares[scores.isinf()].any()
+
+
+def test_prefill_leaves_out_the_last_layers_output():
+    model, tokens = toy("llava"), []
+    last_mlp = model.language.decoder.layers[-1].mlp
+    with last_mlp.register_forward_hook(lambda mlp, inputs, output: tokens.append(output.shape[1])):
+        run(model, [(Baseline(), question(picture(0), tokens=1))])
+    assert tokens == [1]
+
+
+@torch.no_grad()
+def test_a_windowed_block_of_qwens_tower_takes_few_operators():
+    model, counter = rounding.converted(toy("qwen"), "cpu", torch.bfloat16), counting.Counter()
+    view = model.view(picture(0, (300, 200)), InputFormat())  # with windows of four sizes
+    block, calls = model.network.model.visual.blocks[0], []
+    with model.running():
+        with block.register_forward_pre_hook(lambda _, *given: calls.append(given), with_kwargs=True):
+            model.encode([view])
+        ((arguments, options),) = calls
+        block(*arguments, **options)  # the first block makes the indices for all
+        with counting.FusedNorms(), counter:
+            block(*arguments, **options)
+    assert counter.operators <= 25
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "peak_bytes"), [("qwen", "qwen2.5-vl-7b", 3.7e9), ("llava", "llava-1.5-7b", 1.7e9)]
+)
+def test_the_pool_leaves_room_for_the_peak_of_a_prefill(family, size, peak_bytes):
+    """`peak_bytes` was counted at 16,000 tokens."""
+    model = adapt(*random_models.build(family, size, "meta", torch.float16, layers=1))
+    token_bytes = 2 * 2 * model.language.kv_heads * model.language.head_dim
+    for room in (2e9, 8e9, 60e9):
+        budget = Budget.within(model, {model.device: room})
+        tokens = min(MAX_PREFILL_TOKENS, budget.kv_bytes / token_bytes / POOL_TOKENS_PER_PREFILL_TOKEN)
+        needed = peak_bytes * tokens / 16000
+        assert needed <= room - sum(budget) <= max(1.1 * needed, 0.08 * room)
+
+
+@pytest.mark.parametrize(
+    ("family", "path"),
+    [("qwen", "model.visual.blocks.0.attn"), ("qwen3.5", "model.language_model.layers.0.linear_attn")],
+)
+def test_a_replaced_forward_pass_refuses_an_unknown_argument(family, path):
+    def pass_more(module, arguments, options):
+        return arguments, options | {"novelty": 1}
+
+    hook = toy(family).network.get_submodule(path).register_forward_pre_hook(pass_more, with_kwargs=True)
+    with hook, pytest.raises(InputError, match="takes `novelty`"):
+        run(toy(family), [(Baseline(), question(picture(0), tokens=1))])
+
+
+def test_a_compiled_layer_refuses_an_unknown_argument():
+    decoder = toy("llava").language.decoder
+    with compiled_layers(decoder), pytest.raises(InputError, match="takes `novelty`"):
+        decoder.layers[0](torch.zeros(1, 2, 64), position_embeddings=(), novelty=1)
