@@ -1,7 +1,7 @@
 """Writing into folders that may also hold the user's files.
 
-Each folder that foveate writes into has a ledger with the name and hash of every file that it wrote there. Only a file
-that matches its ledger is ever replaced, moved or deleted.
+Each folder that foveate writes into has a manifest with the name and hash of every file that it wrote there. Only a
+file that matches its manifest is ever replaced, moved or deleted.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from pathlib import Path
 from foveate.errors import InputError
 from foveate.files import replacing
 
-LEDGER = ".foveate-files"
+MANIFEST = ".foveate-files"
 # A run refuses to start if a file of the user's has one of these names.
 REPORT_FILES = (
     "table.csv",
@@ -55,28 +55,28 @@ def check_free(paths: Iterable[Path]) -> None:
 
 def is_own(path: Path) -> bool:
     """Whether foveate wrote this file, and nobody has edited it since."""
-    hashes = _ledger(path.parent).get(path.name)
+    hashes = _manifest(path.parent).get(path.name)
     return hashes is not None and path.is_file() and _hash(path) in hashes
 
 
 def own_files(folder: Path) -> list[Path]:
     """The files that foveate wrote directly into this folder."""
-    return [folder / name for name in _ledger(folder) if is_own(folder / name)]
+    return [folder / name for name in _manifest(folder) if is_own(folder / name)]
 
 
 def adopt(path: Path) -> None:
-    """Enter an existing file in its folder's ledger."""
+    """Enter an existing file in its folder's manifest."""
     _enter(path, _hash(path))
 
 
 def _enter(path: Path, content_hash: str) -> None:
-    with (path.parent / LEDGER).open("a", encoding="ascii") as ledger:
-        ledger.write(json.dumps([path.name, content_hash]) + "\n")
+    with (path.parent / MANIFEST).open("a", encoding="ascii") as manifest:
+        manifest.write(json.dumps([path.name, content_hash]) + "\n")
 
 
-def _ledger(folder: Path) -> dict[str, set[str]]:
+def _manifest(folder: Path) -> dict[str, set[str]]:
     try:
-        lines = (folder / LEDGER).read_bytes().splitlines()
+        lines = (folder / MANIFEST).read_bytes().splitlines()
     except (FileNotFoundError, NotADirectoryError):
         return {}
     hashes: dict[str, set[str]] = {}

@@ -170,20 +170,22 @@ def checked_samples(benchmark: Benchmark, name: str) -> list[Sample]:
     return samples
 
 
-def select(samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0) -> list[Sample]:
+def select(
+    samples: list[Sample], limit: int | None, subset: int | None = None, seed: int = 0, whole_bundles: bool = True
+) -> list[Sample]:
     """A seeded `subset` of the samples, the same on any machine, then its first `limit`. Order is kept.
 
-    A bundle is never cut, so either may give a few samples more than it says.
+    With `whole_bundles`, either may give a few samples more than it says.
     """
     if subset is not None:
         shuffled = sorted(samples, key=lambda sample: _lot(sample.bundle or sample.id, seed))
-        samples = _with_their_bundles(shuffled[:subset], samples)
-    return samples[:] if limit is None else _with_their_bundles(samples[:limit], samples)
+        samples = _with_their_bundles(shuffled[:subset], samples, whole_bundles)
+    return samples[:] if limit is None else _with_their_bundles(samples[:limit], samples, whole_bundles)
 
 
-def _with_their_bundles(chosen: list[Sample], samples: list[Sample]) -> list[Sample]:
+def _with_their_bundles(chosen: list[Sample], samples: list[Sample], whole: bool) -> list[Sample]:
     ids = {sample.id for sample in chosen}
-    bundles = {sample.bundle for sample in chosen if sample.bundle}
+    bundles = {sample.bundle for sample in chosen if sample.bundle and whole}
     return [sample for sample in samples if sample.id in ids or sample.bundle in bundles]
 
 

@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise
         sys.exit(f"foveate: {' '.join(str(error).split())}")
     except KeyboardInterrupt:
-        print("foveate: stopped; finished samples are stored, and the same command goes on from here", file=sys.stderr)
+        print("foveate: stopped; finished samples are stored", file=sys.stderr)
         sys.exit(130)
     sys.exit(0 if succeeded else 1)
 
@@ -73,7 +73,7 @@ def _dispatch(argv: list[str]) -> bool:
     return _compose_and_run(command, arguments)
 
 
-def _compose_and_run(command: str, arguments: list[str]) -> bool:
+def _compose_and_run(command: str, arguments: list[str], is_complete: bool = False) -> bool:
     from foveate.config.compose import compose
     from foveate.config.overrides import is_sweep, key_of, normalise
 
@@ -98,7 +98,11 @@ def _compose_and_run(command: str, arguments: list[str]) -> bool:
     configs = compose(command, overrides, options.config_dirs)
 
     from foveate.cli import commands
+    from foveate.runs.resume import saved_arguments
 
+    only_resumes = configs[0].get("resume") and set(map(key_of, overrides)) <= {"resume", "output", "name", "dry_run"}
+    if only_resumes and not is_complete:
+        return _compose_and_run(command, [*saved_arguments(command, configs), *arguments], is_complete=True)
     text = shlex.join(["foveate", command, *arguments])
     return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dirs, operands))
 

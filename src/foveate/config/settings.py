@@ -187,6 +187,7 @@ class ScoringSpec(Settings):
     dataset: Component
     scorer: Scorer = Field(validation_alias=AliasPath("protocol", "scorer"))
     limit: PositiveInt | None
+    whole_bundles: bool = True  # false in a run of an older format
     note: Text | None = None
     row_label: Annotated[Any, BeforeValidator(_as_label)] = Field(None, validation_alias="label")
     pictures: NonNegativeInt = 0

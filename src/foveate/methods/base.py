@@ -104,6 +104,7 @@ class Method:
     """A frozen dataclass of settings whose call is a generator: it yields passes and is sent their results."""
 
     seeded: ClassVar[bool] = False  # whether it draws on `question.seed`
+    reusable: ClassVar[bool] = False  # whether later runs may use a user's class's answers; never inherited
     needs_image: ClassVar[bool] = True  # if so, a question without images is answered plainly, and counts as inactive
 
     def __call__(self, question: Question) -> Plan[Answer]:
@@ -123,7 +124,7 @@ class Method:
         """Download whatever is missing."""
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """What decides the output. Replace the name of any file in `settings` by a digest of its content."""
+        """The settings that decide the answers. Leave out one that only names a log, say."""
         return settings
 
 

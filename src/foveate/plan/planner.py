@@ -153,7 +153,7 @@ class Planner:
             return
         self._once(("check", dataset), benchmark.check)
         everything = self._once(("samples", dataset), lambda: checked_samples(benchmark, dataset.name))
-        choice = (spec.limit, spec.subset, spec.seed)
+        choice = (spec.limit, spec.subset, spec.seed, spec.whole_bundles)
         cell.samples = self._once((dataset, choice), lambda: select(everything, *choice))
         if not cell.error:
             protocol = spec.protocol

@@ -1,6 +1,5 @@
 """A saved run, scored again from what the store holds now. This is `foveate report`."""
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
@@ -56,8 +55,10 @@ def saved_run(folder: Path) -> SavedRun:
 @contextmanager
 def where_it_ran(saved: SavedRun) -> Iterator[None]:
     """Find files and classes as the run did."""
-    sys.path.extend(path for path in saved.python_path if path not in sys.path)
-    with chdir(saved.folder if Path(saved.folder).is_dir() else "."):
+    folder = saved.folder if Path(saved.folder).is_dir() else str(Path.cwd())  # the project may have moved
+    paths = [path.replace(saved.folder, folder, 1) for path in saved.python_path]
+    sys.path.extend(path for path in paths if path not in sys.path)
+    with chdir(folder):
         yield
 
 
@@ -108,10 +109,7 @@ def values_of(configs: Sequence[Config], key: str) -> set[str]:
 def _refuse_if_answers_are_lost(saved: SavedRun, cells: Sequence[Cell], planner: Planner, folder: Path) -> None:
     """A report never replaces tables by emptier ones."""
     now = [cell.count_stored(planner.store) for cell in cells]
-    if saved.format == 1:
-        lost = _reported_answers(folder) - sum(now)
-    else:
-        lost = sum(max(0, (state.answers or 0) - count) for state, count in zip(saved.cells, now, strict=True))
+    lost = sum(max(0, (state.answers or 0) - count) for state, count in zip(saved.cells, now, strict=True))
     if lost <= 0:
         return
     new_errors = [cell.error for cell, state in zip(cells, saved.cells, strict=True) if cell.error != state.error]
@@ -130,12 +128,3 @@ def _refuse_if_samples_were_added(saved: SavedRun, cells: Sequence[Cell], store:
                 f"dataset {cell.label.dataset} has gained samples since this run, so {folder} is left as it is: "
                 "use `foveate run`, which reuses the store"
             )
-
-
-def _reported_answers(folder: Path) -> int:
-    """Release 0.1.0 did not count its answers in `run.json`."""
-    samples = folder / "samples.jsonl"
-    if not samples.is_file():
-        return 0
-    with samples.open("rb") as lines:
-        return sum(1 for line in lines if json.loads(line).get("prediction") is not None)

@@ -1,10 +1,12 @@
 """Which run this is. The answers of a user's own code are stored under the run's token, so only that run finds them."""
 
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from foveate.config.settings import Run
+from foveate.cells import Config
+from foveate.config.settings import Run, run_settings
 from foveate.errors import InputError
 from foveate.plan.cell import Cell
 from foveate.runs.saved import Attempt, read_run
@@ -26,6 +28,16 @@ def run_token(run: Run) -> str:
     if cluster.under_torchrun() and any(map(own_classes, run.cells)):
         return cluster.agree_on(token)
     return token
+
+
+def saved_arguments(command: str, configs: Sequence[Config]) -> list[str]:
+    """Those of the run in the output folder, for a command line that says no more than `resume=true`."""
+    output = run_settings(configs).output
+    saved = read_run(output)
+    words = shlex.split(saved.command) if saved else []
+    if words[:2] != ["foveate", command]:
+        raise InputError(f"{output} holds no run of `foveate {command}` to resume: set output=")
+    return words[2:]
 
 
 def check_resumable(run: Run, cells: Sequence[Cell], store: Store) -> None:

@@ -129,7 +129,7 @@ def referenced_keys(store: Store) -> set[str]:
 
 def check_output(folder: Path) -> None:
     """Raise InputError if a run's files would take the place of the user's. Writes nothing."""
-    if not _is_from_v1(folder):
+    if not v1.wrote(folder):
         outputs.check_free(folder / name for name in ("run.json", *outputs.REPORT_FILES))
 
 
@@ -144,7 +144,7 @@ def holding(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write to output={folder}: {error.strerror}") from error
     try:
-        if _is_from_v1(folder):
+        if v1.wrote(folder):
             v1.adopt_output(folder)
         check_output(folder)
         yield
@@ -178,10 +178,3 @@ def set_aside(files: Sequence[Path], folder: Path) -> None:
         file.rename(moved)
         outputs.adopt(moved)
     log.warning("%s held an earlier run, whose files are now in %s", folder, place)
-
-
-def _is_from_v1(folder: Path) -> bool:
-    if (folder / outputs.LEDGER).exists():
-        return False
-    saved = read_run(folder)
-    return saved is not None and saved.format == 1

@@ -107,11 +107,11 @@ class Uploader:
         self.output = output
         self.showcases = showcases
         self.mode = self.logger["mode"]
-        self.ledger = output / "wandb" / "logged.json"
+        self.state_file = output / "wandb" / "logged.json"
         self.identity = _digest(sorted(cell.identity for cell in showcases))
         self.group = self.logger["group"] or f"{sweep.name}-{self.identity[:6]}"
         self.entity = self.logger["entity"]
-        self.logged = json.loads(self.ledger.read_text()) if self.ledger.exists() else {}
+        self.logged = json.loads(self.state_file.read_text()) if self.state_file.exists() else {}
 
     def stamp(self, content: Any) -> str:
         return _digest(content, self.logger | {"mode": self.mode})
@@ -121,7 +121,7 @@ class Uploader:
         self.save_ledger()
 
     def save_ledger(self) -> None:
-        with replacing(self.ledger) as scratch:
+        with replacing(self.state_file) as scratch:
             scratch.write_text(json.dumps(self.logged))
 
     def log(self, cell: Summary, name: str) -> None:
@@ -129,13 +129,15 @@ class Uploader:
         summary = run_summary(cell)
         if self.logged.get(key) == self.stamp(summary):
             return
-        superseded = list(self.ledger.parent.glob(f"offline-run-*-{self.run_id(key)}"))
+        superseded = list(self.state_file.parent.glob(f"offline-run-*-{self.run_id(key)}"))
         try:
             folder = self.send(self.start(cell, name, key), cell, summary)
         except Exception as error:
             if self.mode != "online":
                 raise
-            _warn(f"{describe(error)}. Logging offline; rerun, or use `wandb sync` on {self.ledger.parent}/offline-*")
+            _warn(
+                f"{describe(error)}. Logging offline; rerun, or use `wandb sync` on {self.state_file.parent}/offline-*"
+            )
             self.mode = "offline"
             self.forget_failure()
             return self.log(cell, name)

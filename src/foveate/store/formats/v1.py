@@ -18,10 +18,9 @@ from foveate.store import identity
 from foveate.store.formats import v2
 
 RELEASE = "0.1.0"
-RENAMED = {"foveate.analysis.splits.Part": "foveate.analysis.tuning.splits.Part"}  # classes, as saved runs name them
 DATASETS = {
-    "foveate.benchmarks.custom.Custom": "foveate.benchmarks.released.ReleasedCustom",
-    "foveate.benchmarks.demo.Demo": "foveate.benchmarks.released.ReleasedDemo",
+    "foveate.benchmarks.custom.Custom": "foveate.store.formats.v1_datasets.OldCustom",
+    "foveate.benchmarks.demo.Demo": "foveate.store.formats.v1_datasets.OldDemo",
 }
 REPORT_SECONDS = 600  # a report's files were written within this time of its page
 
@@ -38,7 +37,7 @@ def upgrade_cell(description: Config) -> Config:
         if not description[group]:
             continue
         arguments = dict(description[group])
-        settings[group] = _renamed(arguments.pop("class"))
+        settings[group] = v2.renamed(arguments.pop("class"))
         if _is_code_hash(arguments["source"]):  # else a setting of that name took its place
             del arguments["source"]
         settings |= {f"{group}.{key}": value for key, value in arguments.items()}
@@ -54,7 +53,7 @@ def sampled_key(image_digest: str, wording: Wording, seed: int, sample_id: str) 
 
 def upgrade_run(saved: Config, folder: Path) -> Config:
     answers = _reported_answers(folder)
-    configs = _renamed(saved["configs"])
+    configs = saved["configs"]
     for config in configs:
         if config.get("model"):
             config["model"].setdefault("tiles", False)
@@ -66,7 +65,18 @@ def upgrade_run(saved: Config, folder: Path) -> Config:
         cells.append(cell | {"answers": answers[tuple(config["label"])]})
     kept = {key: saved[key] for key in ("command", "versions", "folder", "python_path")}
     failures = saved.get("failures", {})
-    return v2.upgrade_run(kept | {"format": 1, "configs": configs, "cells": cells, "failures": failures})
+    return v2.upgrade_run(kept | {"configs": configs, "cells": cells, "failures": failures})
+
+
+def wrote(folder: Path) -> bool:
+    """Whether an output folder is still as release 0.1.0 left it."""
+    if (folder / outputs.MANIFEST).exists():
+        return False
+    try:
+        saved = json.loads((folder / "run.json").read_bytes())
+        return "python_path" in saved and "format" not in saved
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 def adopt_output(folder: Path) -> None:
@@ -108,11 +118,3 @@ def _paper_settings(experiment: str) -> Any:
 
 def _is_code_hash(value: object) -> bool:
     return value is None or re.fullmatch(r"([0-9a-f]{32}){1,2}", str(value)) is not None
-
-
-def _renamed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _renamed(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_renamed, value))
-    return RENAMED.get(value, value) if isinstance(value, str) else value

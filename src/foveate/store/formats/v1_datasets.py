@@ -9,7 +9,7 @@ from foveate.benchmarks.formats.entries import Entry
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
 
-class ReleasedCustom(Custom):
+class OldCustom(Custom):
     """Asks questions exactly as written, reads no `target`, and takes fewer of a folder's photos."""
 
     def __post_init__(self) -> None:
@@ -25,7 +25,7 @@ class ReleasedCustom(Custom):
         return entries
 
 
-class ReleasedDemo(Demo):
+class OldDemo(Demo):
     scenes = FOLDER / "release_0_1"
 
 

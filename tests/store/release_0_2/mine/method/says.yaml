@@ -1,0 +1,2 @@
+_target_: says.Says
+file: word.txt
