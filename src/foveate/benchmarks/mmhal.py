@@ -24,7 +24,7 @@ QUESTIONS = Download(
 RATINGS = range(7)
 LOWEST_WITHOUT_HALLUCINATION = 3
 # The word, a colon or an equals sign, and a number, with any markup, quotes or space between them.
-STATED_RATING = re.compile(r"""(?<![a-z])rating[\s*_"']*[:=][\s*_"'\[]*(-?\d+(?:\.\d+)?)(?:\s*/\s*(\d+))?""")
+STATED_RATING = re.compile(r"""(?<![a-z])rating[\s*_"']*[:=][\s*_"'\[]*(-?\d+(?:[.–-]\d+)?)(?:\s*/\s*(\d+))?""")
 
 
 class Mmhal(JudgedBenchmark, SetWithFetchedImages):
@@ -90,8 +90,8 @@ def official_rating(verdict: str) -> int | None:
 
 def standard_rating(verdict: str) -> int | None:
     """None unless every rating that the judge states is the same whole number on the benchmark's scale."""
-    stated = {(float(number), scale or "6") for number, scale in STATED_RATING.findall(verdict.lower())}
-    return next((rating for rating in RATINGS if stated == {(rating, "6")}), None)
+    stated = {(number.removesuffix(".0"), scale or "6") for number, scale in STATED_RATING.findall(verdict.lower())}
+    return next((rating for rating in RATINGS if stated == {(str(rating), "6")}), None)
 
 
 def _rated(rating: int) -> Judgement:

@@ -88,7 +88,7 @@ class Shr(JudgedBenchmark, SetWithFetchedImages):
             "hallucinated_sentences": len(hallucinated),
             "hallucinated_words": _count_words(hallucinated),
         }
-        words = re.sub(r"[.:?,\n]", "", reply).split(" ")
+        words = re.sub(r"[.:?,\n]", "", reply).split()
         counts |= {f"distinct_{n}_grams": distinct(words, n) for n in GRAM_SIZES}
         return Judgement(
             counts,

@@ -14,13 +14,14 @@ from foveate.cells import Config
 from foveate.config.building import build, build_methods
 from foveate.config.overrides import key_of, refuse_ineffective
 from foveate.config.search_path import SearchPath
-from foveate.config.settings import BASELINE, Run, RunSettings, run_settings
+from foveate.config.settings import BASELINE, Run, RunSettings, ScoringSpec, run_settings
 from foveate.errors import InputError
 from foveate.images import ImageFile, load_image
 from foveate.models.checkpoint.description import locate
 from foveate.report.inputs import Sweep
 from foveate.report.layout import check_layout
 from foveate.runs import execute
+from foveate.runs.collect import preview_files
 from foveate.runs.combine import combined
 from foveate.runs.judging import prepare_judging
 from foveate.runs.preview import preview
@@ -74,6 +75,9 @@ def tune(invocation: Invocation) -> bool:
 
 def score(invocation: Invocation) -> bool:
     settings = run_settings(invocation.configs)
+    if settings.dry_run:
+        print(*preview_files([ScoringSpec.of(config) for config in invocation.configs]), sep="\n")
+        return True
     _check_logger(settings)
     with execute.score(invocation.configs, invocation.text) as sweep:
         return _report(sweep, settings.output)

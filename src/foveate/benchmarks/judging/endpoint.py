@@ -107,11 +107,12 @@ class Endpoint:
         except openai.APITimeoutError:
             raise Overloaded(f"the judge at {url} did not answer in time (judge.timeout)") from None
         except openai.APIConnectionError as error:
-            raise Unusable(f"cannot reach the judge at {url} ({self._quoted(error.__cause__ or error)})") from None
+            # A connection that is made and then dropped may be due to this one prompt.
+            kind = Unusable if type(error.__cause__).__name__ == "ConnectError" else Overloaded
+            raise kind(f"cannot reach the judge at {url} ({self._quoted(error.__cause__ or error)})") from None
         except openai.APIStatusError as error:
-            if error.code not in UNSUPPORTED or error.param not in ("max_tokens", "temperature"):
-                raise self._failure(error) from None
-            if error.param not in options:
+            may_do_without = error.param in options and error.param != "max_completion_tokens"
+            if error.code not in UNSUPPORTED or not may_do_without:
                 raise self._failure(error) from None
             self._do_without(error.param)
         return self._post(prompt)

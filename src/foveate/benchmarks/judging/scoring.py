@@ -122,7 +122,9 @@ def _reply(sample: Sample, prediction: str, scorer: Scorer) -> str:
 
 def _span(sample: Sample, prediction: str, scorer: Scorer) -> slice:
     """The standard scorer judges the model's reply alone, and the others all that was saved."""
-    return reply_span(prediction, sample.question) if scorer == "standard" else slice(0, None)
+    span = reply_span(prediction, sample.question)
+    only_drops_space = prediction[span].strip() == prediction.strip()  # then all scorers can share one verdict
+    return span if scorer == "standard" and not only_drops_space else slice(0, None)
 
 
 def _text(verdict: Verdict, scorer: Scorer) -> str:
