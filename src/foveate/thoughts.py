@@ -15,7 +15,7 @@ def end_of_thought(text: str, start: int = 0) -> int:
 
 def is_unfinished(text: str) -> bool:
     """Whether the model was still thinking when it stopped."""
-    return bool(THOUGHT_START.search(text, end_of_thought(text)))
+    return bool(THOUGHT_START.search(text) and THOUGHT_START.match(text[end_of_thought(text) :].lstrip()))
 
 
 def split_thought(text: str) -> tuple[str, str]:

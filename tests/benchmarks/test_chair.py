@@ -41,7 +41,10 @@ def test_released_captions_match_mention_for_mention(shared, chair, method):
     table = json.loads((oracle / "expected/table.json").read_text())[method]
     expected = {name: 100 * table[name] for name in ("chair_s", "chair_i", "precision", "recall", "f1")}
     expected |= {"distinct_1": table["distinct_1"], "distinct_2": table["distinct_2"], "length": table["mean_length"]}
-    assert chair.metrics(totals(judged)) == pytest.approx(expected, abs=1e-9)
+    metrics = chair.metrics(totals(judged))
+    assert 0.9 * metrics["chair_s"] < metrics.pop("chair_s_mended") < metrics["chair_s"]
+    assert 0.9 * metrics["chair_i"] < metrics.pop("chair_i_mended") < metrics["chair_i"]
+    assert metrics == pytest.approx(expected, abs=1e-9)
 
 
 def test_edge_cases(shared, chair):

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import pytest
 from benchmark_servers import json_lines, totals
-from cli_runs import foveate
+from cli_runs import Output, foveate
 
 from foveate.benchmarks.custom import Custom
+from foveate.benchmarks.formats.predictions import read_predictions
+from foveate.benchmarks.pope import Pope
 from foveate.config.compose import compose
 from foveate.config.settings import ScoringSpec
 from foveate.runs.collect import collect_files
@@ -121,6 +123,50 @@ def test_each_file_gets_its_right_result_however_it_is_saved(resaved_field, over
         assert {metric: round(metrics[metric], 2) for metric in right} == right
         assert cell.complete and not any(row.judgement.unparsed for row in cell.rows)
         assert note in " ".join(cell.notes)
+
+
+NOTES = {
+    "thinking_cut_off": "while thinking are unparsed: 3 of",
+    "repope_dropped_id": "popular/1171",
+    "mme_one_image_short": "landmark/03d5e3bfc958be38",
+}
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_each_further_file_gets_its_right_result(shared, nltk_data, here, name):
+    arguments = []
+    for argument in MORE[name]["args"]:
+        committed = argument.replace("{SHARED}/field", str(FIELD))
+        arguments.append((argument if "model-v1.5-7b" in argument else committed).format(SHARED=shared))
+    assert not foveate(*arguments)
+    rows = [row for row in Output("outputs/score").table if row["split"] == "all"]
+    right = MORE[name]["expect"]
+    assert {row["metric"]: float(row["value"]) for row in rows if row["metric"] in right} == pytest.approx(
+        right, abs=1e-3
+    )
+    assert rows[0]["method"] == Path(arguments[-1]).name.removesuffix(".jsonl").removesuffix(".csv").removesuffix(
+        ".tsv"
+    )
+    report = Path("outputs/score/table.md").read_text(encoding="utf-8")
+    assert NOTES.get(name, "read as") in report
+    assert ("could not read" in report) == (name == "thinking_cut_off")
+
+
+def test_a_real_log_of_lmms_eval_is_scored_on_pope_and_repope(shared):
+    log = shared / "oracles/general/logs/pope.jsonl"
+    pope, repope = Pope(path=shared / "data/pope/full"), Pope(source="repope", path=shared / "data/repope/full")
+    answered = set(read_predictions(log, pope, pope.samples()).by_id)
+    assert len(answered) == 18 and {key.partition("/")[0] for key in answered} == {"random", "popular", "adversarial"}
+    kept = {sample.id for sample in repope.samples()}
+    assert set(read_predictions(log, repope, repope.samples()).by_id) == answered & kept
+
+
+def test_a_complete_pope_file_is_scored_on_repope(shared, tmp_path):
+    questions = json_lines(shared / "data/pope/full/coco_pope_popular.json")
+    answers = [{"question_id": each["question_id"], "prompt": each["text"], "text": "Yes"} for each in questions]
+    (tmp_path / "answers.json").write_text(json.dumps(answers))
+    repope = Pope(source="repope", splits="popular", path=shared / "data/repope/full")
+    assert len(read_predictions(tmp_path / "answers.json", repope, repope.samples()).by_id) == 2727
 
 
 def test_answers_to_other_questions_are_refused(score):

@@ -40,6 +40,8 @@ METRICS = {
     "amber_score": Metric("AMBER score", 1, 1),
     "chair_s": Metric("CS", 1, -1, rate=True, meaning="percentage of captions with a hallucinated object"),
     "chair_i": Metric("CI", 1, -1, rate=True, meaning="percentage of object mentions that are hallucinated"),
+    "chair_s_mended": Metric("CS mended", 1, -1, rate=True, meaning="CS, counting only nouns that name the object"),
+    "chair_i_mended": Metric("CI mended", 1, -1, rate=True, meaning="CI, counting only nouns that name the object"),
     "cover": Metric("Cover", 1, 1, rate=True, meaning="percentage of the true objects that are mentioned"),
     "hal": Metric("Hal", 1, -1, rate=True, meaning="percentage of replies with a hallucination"),
     "cog": Metric("Cog", 1, -1, rate=True, meaning="percentage of the likely hallucinations that are mentioned"),

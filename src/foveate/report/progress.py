@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from foveate.report.inputs import ScoredCell
+from foveate.thoughts import is_unfinished
 
 MOST_REASONS = 3  # of each kind, in a table's notes
 
@@ -21,6 +22,7 @@ class Progress:
     unparsed: int
     remarks: list[str]  # on how its answers were read and scored
     judges: tuple[str, ...] = ()  # the models that gave its verdicts, as their server named them
+    unfinished: int = 0  # the replies that ended while the model was still thinking
 
     @classmethod
     def of(cls, cell: ScoredCell) -> "Progress":
@@ -35,6 +37,7 @@ class Progress:
             unparsed=sum(row.judgement.unparsed for row in cell.rows),
             remarks=_remarks(cell),
             judges=tuple(sorted({verdict.model for row in cell.rows for verdict in row.judgement.verdicts})),
+            unfinished=sum(is_unfinished(row.record.prediction) for row in cell.rows),
         )
 
     @property
@@ -61,6 +64,8 @@ class Progress:
         if self.unparsed:
             unread = "all that the judge said" if self.judges else "the answer"
             lines.append(f"{self.unparsed} unparsed: the scorer could not read {unread}")
+        if self.unfinished:
+            lines.append(f"{self.unfinished} ran out of tokens while thinking, and so gave no answer")
         if len(self.judges) > 1:
             lines.append(
                 f"judged by {' and '.join(self.judges)}, so not compared: set a new judge.folder to judge again"

@@ -150,7 +150,7 @@ class _ReadFile(NamedTuple):
 
 def _read_files(specs: Sequence[ScoringSpec]) -> list[_ReadFile]:
     files = [(spec, path) for spec in specs for path in _prediction_files(spec)]
-    stems = Counter(path.stem for path in {path for _, path in files})
+    names = Counter(_row_name(path) for path in {path for _, path in files})
     datasets: dict[str, tuple[Benchmark, list[Sample]]] = {}
     cells = []
     for spec, path in files:
@@ -160,16 +160,24 @@ def _read_files(specs: Sequence[ScoringSpec]) -> list[_ReadFile]:
             datasets[repr(spec.dataset)] = benchmark, benchmark.samples()
         benchmark, everything = datasets[repr(spec.dataset)]
         predictions, notes = read_predictions(path, benchmark, everything, Fields(spec.id_field, spec.reply_field))
+        benchmark, note = benchmark.as_answered(predictions)
+        if note:
+            everything, notes = benchmark.samples(), [*notes, note]
         samples = select(everything, spec.limit)
         found = [(sample, Record(predictions[sample.id])) for sample in samples if sample.id in predictions]
         reason = "; ".join(filter(None, [f"no prediction in {path}", benchmark.advice(path)]))
         missing = [(sample, reason) for sample in samples if sample.id not in predictions]
-        label = spec.label._replace(method=path.stem if stems[path.stem] == 1 else str(path))
+        label = spec.label._replace(method=_row_name(path) if names[_row_name(path)] == 1 else str(path))
         name = digest([str(label), spec.scorer, predictions, *judge_identity(spec, benchmark)])
         cell = ScoredCell(label, spec.config, name, benchmark, len(samples), [], missing, notes=notes)
         cells.append(_ReadFile(spec, cell, found))
     refuse_idle_judge([(file.spec, file.cell.benchmark) for file in cells])
     return cells
+
+
+def _row_name(path: Path) -> str:
+    """A folder has no suffix, even if it is called `llava-v1.5-7b`."""
+    return path.resolve().name if path.is_dir() else path.stem
 
 
 def _prediction_files(spec: ScoringSpec) -> list[Path]:

@@ -23,6 +23,7 @@ class Token(NamedTuple):
     word: str
     start: int  # characters of the caption as generated
     end: int
+    tag: str = ""  # its part of speech, if the vocabulary looks at that
 
 
 class Named(NamedTuple):
@@ -53,9 +54,12 @@ class Vocabulary(ABC):
         """All of the caption, with objects spelled as in `categories`."""
 
     def named(self, tokens: list[Token]) -> list[Named]:
-        return [
-            Named(word, self.categories[word], start, end) for word, start, end in tokens if word in self.categories
-        ]
+        known = (token for token in tokens if token.word in self.categories)
+        return [Named(token.word, self.categories[token.word], token.start, token.end) for token in known]
+
+    def mended(self, caption: str, tokens: list[Token]) -> list[Named] | None:
+        """The objects by a stricter rule, for a vocabulary whose own is a published one."""
+        return None
 
     def mentions(self, caption: str) -> list[Named]:
         return self.named(self.tokens(caption))
@@ -115,6 +119,10 @@ def _chair(sample: Sample, caption: str, vocabulary: Vocabulary | None) -> Judge
         "mentioned_categories": len(mentioned),
         "true_categories": len(true),
     }
+    mended = vocabulary.mended(caption, tokens)
+    if mended is not None:
+        absent = sum(named.category not in true for named in mended)
+        counts |= {"mended_captions": int(absent > 0), "mended_mentions": len(mended), "mended_hallucinations": absent}
     return Judgement(counts, float(not hallucinated), mentions=mentions)
 
 
@@ -126,5 +134,8 @@ def caption_metrics(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
             "chair_i": ratio(totals["hallucinated_mentions"], totals["mentions"]),
             **retrieval(totals["correct_categories"], totals["mentioned_categories"], totals["true_categories"]),
         }
+    if "mended_mentions" in totals:
+        rates["chair_s_mended"] = ratio(totals["mended_captions"], captions)
+        rates["chair_i_mended"] = ratio(totals["mended_hallucinations"], totals["mended_mentions"])
     means = {name: ratio(totals.get(name, 0), captions) for name in ("distinct_1", "distinct_2", "length")}
     return {name: 100 * rate for name, rate in rates.items()} | means

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from foveate.benchmarks.scoring.captions import Named, Token, Vocabulary
 from foveate.benchmarks.scoring.english import english, spans
+from foveate.benchmarks.scoring.word_senses import names_object
 from foveate.errors import InputError
 
 COMPOUNDS = """
@@ -23,6 +24,7 @@ PAIRS = {
     "wine glas": "wine glass",
 }
 WORDNET_POS = {"J": "a", "V": "v", "R": "r"}
+CONTEXT = 6  # the words on either side of a word that may tell its sense
 
 
 class ChairVocabulary(Vocabulary):
@@ -51,6 +53,16 @@ class ChairVocabulary(Vocabulary):
             tokens = [token for token in tokens if token.word != "seat"]
         return super().named(tokens)
 
+    def mended(self, caption: str, tokens: list[Token]) -> list[Named]:
+        words = [(caption[token.start : token.end].lower(), token.tag) for token in tokens]
+        kept = []
+        for index, token in enumerate(tokens):
+            entry = re.sub("men$", "man", token.word)  # the published rule misses "men"
+            before, after = words[max(index - CONTEXT, 0) : index], words[index + 1 : index + CONTEXT]
+            if entry in self.categories and names_object(entry, before, words[index], after):
+                kept.append(token._replace(word=entry))
+        return self.named(kept)
+
 
 def _lemmas(caption: str) -> Iterator[Token]:
     language, text = english(), caption.lower()
@@ -58,4 +70,4 @@ def _lemmas(caption: str) -> Iterator[Token]:
     words = language.words(text)
     for word, tag, (start, end) in zip(words, language.tags(words), spans(words, text), strict=True):
         lemma = language.lemma(word, WORDNET_POS.get(tag[0], "n"))
-        yield Token(lemma, origin[start], origin[end - 1] + 1)
+        yield Token(lemma, origin[start], origin[end - 1] + 1, tag)

@@ -55,6 +55,9 @@ class English:
                 tags[position], _ = tagger.model.predict(features)
         return [tags[position] for position in positions]
 
+    def can_be(self, word: str, part_of_speech: str) -> bool:
+        return bool(self._wordnet._morphy(word, part_of_speech))
+
     def _lemma(self, word: str, part_of_speech: str) -> str:
         """As `WordNetLemmatizer`, which can only use NLTK's global reader."""
         return min(self._wordnet._morphy(word, part_of_speech), key=len, default=word)

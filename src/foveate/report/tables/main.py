@@ -8,6 +8,7 @@ from foveate.report.metrics import MAIN_SPLITS, Measure, metric
 from foveate.report.places import checkpoint, checkpoint_name, is_scored_file
 from foveate.report.statistics.differences import FEW_SEEDS, LEVEL
 from foveate.report.summaries import Findings, Summary, by_benchmark
+from foveate.report.tables.chair_rules import disagreement
 from foveate.report.tables.table import BLANK, TONES, Column, Position, Table, TableEntry, counted, listed, pivot
 from foveate.report.tuned import is_untuned
 
@@ -29,7 +30,11 @@ def main_table(findings: Findings, note: str) -> Table:
     table.fine_print = [*_setup(shown), *_glossary(findings)]
     table.notes = [*_judges(shown), *_legend(findings, any(entry.best for entry in entries.values()))]
     table.notes += _lengths(findings)
-    table.notes += [text for text in (_untuned(shown), incomplete_note(shown), note) if text]
+    table.notes += [
+        text
+        for text in (_untuned(shown), disagreement(findings), _unfinished(shown), incomplete_note(shown), note)
+        if text
+    ]
     return table
 
 
@@ -197,6 +202,16 @@ def _untuned(summaries: list[Summary]) -> str:
         models[listed(titles)].append(model)
     sentences = (f"{titles} ran at defaults that were not tuned for {listed(its)}." for titles, its in models.items())
     return " ".join(sentences)
+
+
+def _unfinished(summaries: list[Summary]) -> str:
+    counts = [(summary, sum(cell.progress.unfinished for cell in summary.cells)) for summary in summaries]
+    named = [
+        f"{count:,} of {each.place.contender.title}'s on {each.place.benchmark}" for each, count in counts if count
+    ]
+    if len(named) > MOST_INCOMPLETE:
+        named[MOST_INCOMPLETE:] = [f"some in {len(named) - MOST_INCOMPLETE} more results"]
+    return f"Replies that ran out of tokens while thinking are unparsed: {listed(named)}." if named else ""
 
 
 def incomplete_note(summaries: list[Summary]) -> str:
