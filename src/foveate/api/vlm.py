@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import uuid
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,6 +18,7 @@ from foveate.cells import Config
 from foveate.config.labels import labelled
 from foveate.config.overrides import key_of, refuse_ineffective
 from foveate.config.search_path import CONF
+from foveate.config.searches import with_fair_searches
 from foveate.config.settings import CellSpec, Run, run_settings
 from foveate.errors import InputError
 from foveate.methods.base import Method
@@ -167,10 +169,11 @@ class Vlm:
                 raise InputError(f"{key}={value}: the model is loaded already, so pass this to foveate.load")
         if store is not None:
             configs = [config | {"store": str(store)} for config in configs]
-        configs = labelled(configs, {f"method.{key}" for config in configs for key in config["method"]})
+        of_methods = {f"method.{key}" for config in configs for key in config["method"]}
+        configs = labelled(with_fair_searches(configs), {"decoding", *of_methods})
         cells = [
             CellSpec.of(config, method_object=method if isinstance(method, Method) else None)
-            for config, method in zip(configs, methods, strict=True)
+            for config, method in zip_longest(configs, methods)  # OPERA may have added a baseline
         ]
         return Run(run_settings(configs), cells, "foveate.Vlm.evaluate")
 
