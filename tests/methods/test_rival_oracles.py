@@ -24,7 +24,7 @@ def job(case):
         case, "protocol=adaiat", f"method={PRESETS[case['method']]}", task="caption", text=""
     )
     if "second_image" in case["params"]:
-        method = replace(method, masked=(oracle_cases.image(case["params"]["second_image"]),))
+        case["params"]["second_image"] = str(oracle_cases.FOLDER / "images" / case["params"]["second_image"])
     return replace(method, **case["params"]), replace(question, max_new_tokens=case["max_new_tokens"])
 
 

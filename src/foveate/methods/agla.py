@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from foveate import Answer, Call, Companion, Pass, Plan, Prediction, Question, Steering, check_flags, check_number
+from foveate import Call, Companion, Pass, Plan, Prediction, Steering, check_flags, check_number
 from foveate.images import ImageFile, load_image
 from foveate.methods.agla_mask import Blip
 
@@ -25,12 +25,12 @@ class Agla(Steering):
     second_image: str | None = None  # a file that stands in for every masked image, as a control
     masked: tuple[Image, ...] = field(default=(), compare=False, repr=False)  # one request's; its rows batch with all
 
-    def __call__(self, question: Question) -> Plan[Answer]:
+    def prepared_for(self, request: Pass) -> Plan[Agla]:
         if self.second_image:
-            masked = [load_image(ImageFile(Path(self.second_image).expanduser()))] * len(question.images)
+            masked = [load_image(ImageFile(Path(self.second_image).expanduser()))] * len(request.images)
         else:
-            masked = yield [Call(Blip(self.blip).masking(image, question.wording)) for image in question.images]
-        return (yield from Steering.__call__(replace(self, masked=tuple(masked)), question))
+            masked = yield [Call(Blip(self.blip).masking(image, request.wording)) for image in request.images]
+        return replace(self, masked=tuple(masked))
 
     def companions(self, request: Pass) -> list[Companion]:
         return [Companion(images=self.masked)]
