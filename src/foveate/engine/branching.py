@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from foveate.engine import sampling
+from foveate.engine.clock import own_work
 from foveate.engine.generations import Branch, Generation
 from foveate.engine.kv import KvPool
 from foveate.engine.searches import Attention, Outlook, SearchResult, Start, TokenNode
@@ -164,7 +165,8 @@ class Ranking:
         for generation, tree in self._trees.items():
             if not generation.error:
                 branches = generation.branches
-                tree.advance(pool, [steps[branch] for branch in branches], [outlooks[branch] for branch in branches])
+                with own_work({generation: 1}):
+                    tree.advance(pool, [steps[each] for each in branches], [outlooks[each] for each in branches])
 
     def _with_bans(self, scores: Tensor) -> Tensor:
         bans: dict[Branch, Sequence[int]] = {}

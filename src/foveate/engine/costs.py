@@ -5,7 +5,7 @@ jobs that use a piece of work divide its seconds twice: among all of them, and a
 cell had run. Decode steps would have been other steps then, so `solo` prices them anew.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -41,11 +41,11 @@ class Capacity(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """The measures of a piece of work, which are kept as an array. All but the first are sums over decode steps."""
+    """The measures of a piece of work, which are kept as an array. All but the first two are sums over decode steps."""
 
     seconds: float = 0.0  # its share of the run's time
-    step_seconds: float = 0.0  # the part of that share which comes from decode steps
-    own_seconds: float = 0.0  # the part of that which no other rows needed
+    kept_seconds: float = 0.0  # the part of that share which a run of its cell alone would spend too
+    own_seconds: float = 0.0  # of the work that no other rows needed
     cell_steps: float = 0.0  # its rows, as a share of its cell's
     rows: float = 0.0
     keys: float = 0.0  # with each prefix divided among its readers in one cell
@@ -70,6 +70,7 @@ class _Expense:
     cell: Hashable  # the first that asked for it
     tally: NDArray = field(default_factory=_nothing)
     accounts: defaultdict[Hashable, _Account] = field(default_factory=lambda: defaultdict(_Account))
+    was_done: bool = False
     # For a generation:
     tokens: int = 1  # how many it has produced
     steps: int = 0
@@ -142,7 +143,13 @@ class Ledger:
             common, own = _split(span)
             for work, seconds in _shares(common, span.sizes).items():
                 if work in self._expenses:
-                    self._expenses[work].tally += _Tally(seconds + own[work])
+                    expense = self._expenses[work]
+                    # A prompt is read again for each cell that is admitted later, but alone a cell reads it once.
+                    expense.tally += _Tally(seconds, 0 if expense.was_done else seconds)
+                    expense.was_done = True
+            for work, seconds in own.items():
+                if work in self._expenses:
+                    self._expenses[work].tally += _Tally(seconds, seconds)
         self._spans = []
 
     def next_to_step(self, running: Sequence[Generation]) -> Sequence[Generation]:
@@ -159,35 +166,35 @@ class Ledger:
     @contextmanager
     def stepping(self, generations: Sequence[Generation], capacity: Capacity) -> Iterator[None]:
         """Time a decode step, and book it. The step has waited for the device by then."""
-        rows = {generation: len(generation.branches) * len(generation.contexts) for generation in generations}
-        all_keys, keys = self._keys_read(generations)
-        span = Span(self._device, dict(rows.items()))
+        rows = np.array([len(generation.branches) * len(generation.contexts) for generation in generations])
+        expenses = [self._expenses.get(generation) or _Expense(None) for generation in generations]
+        have_begun = [bool(generation.branches[0].steps) for generation in generations]
+        span = Span(self._device, {})
         with self._dividing(span):
             yield
         span.stop()
         self.book()
 
-        common, own = _split(span)
-        all_rows = sum(rows.values())
-        cell_rows: Counter[Hashable] = Counter()
-        cell_seconds: dict[Hashable, float] = defaultdict(float)
-        for generation in generations:
-            cell_rows[self._cell_of(generation)] += rows[generation]
-            cell_seconds[self._cell_of(generation)] += own[generation]
-        self._steps += 1
-        self._prices.observe([all_rows, all_keys], common)
-        for cell, seconds in cell_seconds.items():
-            self._cells[cell].own_prices.observe([cell_rows[cell]], seconds)
+        common, own_by_work = _split(span)
+        own = np.array([own_by_work.get(generation, 0.0) for generation in generations])
+        seconds = common * rows / rows.sum() + own
+        tallies = np.zeros((len(generations), len(_Tally._fields)))
+        tallies[:, :2] = seconds[:, None]
+        if len(self._cells) > 1:
+            numbers: dict[Hashable, int] = {}
+            cells = np.array([numbers.setdefault(expense.cell, len(numbers)) for expense in expenses])
+            all_keys, keys = _keys_read(generations, cells.tolist())
+            cell_rows, cell_seconds = np.bincount(cells, rows), np.bincount(cells, own)
+            self._prices.observe([rows.sum(), all_keys], common)
+            for cell, number in numbers.items():
+                self._cells[cell].own_prices.observe([cell_rows[number]], cell_seconds[number])
+            room = np.maximum(rows / capacity.rows, keys / max(1, capacity.keys)).clip(max=1)
+            tallies = np.column_stack([seconds, 0 * seconds, own, rows / cell_rows[cells], rows, keys, room])
 
-        for generation, count in rows.items():
-            expense = self._expenses.get(generation)
-            if expense is None:
-                continue
-            seconds = common * count / all_rows + own[generation]
-            room = max(generation.rows / capacity.rows, keys[generation] / max(1, capacity.keys))
-            of_cell = count / cell_rows[expense.cell]
-            expense.tally += _Tally(seconds, seconds, own[generation], of_cell, count, keys[generation], min(1, room))
-            expense.later_seconds += seconds if expense.steps else 0
+        self._steps += 1
+        for expense, tally, later_seconds in zip(expenses, tallies, (seconds * have_begun).tolist(), strict=True):
+            expense.tally += tally
+            expense.later_seconds += later_seconds
             expense.steps += 1
 
     def later_seconds(self, generation: Generation) -> float:
@@ -207,8 +214,8 @@ class Ledger:
         solo_seconds = tally.seconds
         if uses and len(self._cells) > 1:
             share = len(uses) / self._cells[cell].unpaid_uses
-            solo_seconds += self._steps_alone(self._cells[cell], tally, sum(steps_by_round.values()), share)
-            solo_seconds -= tally.step_seconds
+            steps = sum(steps_by_round.values())
+            solo_seconds = tally.kept_seconds + self._steps_alone(self._cells[cell], tally, steps, share)
         self._cells[cell].unpaid_uses -= len(uses)
         return Cost(_Tally(*in_sweep.tolist()).seconds, solo_seconds)
 
@@ -223,23 +230,6 @@ class Ledger:
         own = max(0.0, tally.own_seconds - own_per_step * tally.cell_steps)
         return own + per_row * tally.rows + per_key * tally.keys + (per_step + own_per_step) * paid_steps
 
-    def _keys_read(self, generations: Sequence[Generation]) -> tuple[float, dict[Generation, float]]:
-        """The keys that a step reads, and each generation's share of those that a step of its cell would read."""
-        keys: dict[Generation, float] = defaultdict(float)
-        prefixes = {}
-        readers = defaultdict(list)
-        for generation in generations:
-            generated = sum(len(branch.steps) for branch in generation.branches) / len(generation.branches)
-            for context in generation.contexts:
-                prefixes[context.prefix_key] = context.shared_prefix
-                keys[generation] += context.length - context.shared_prefix + generated
-                readers[self._cell_of(generation), context.prefix_key].append(generation)
-        all_keys = sum(keys.values()) + sum(prefixes.values())
-        for (_, prefix), sharing in readers.items():
-            for generation in sharing:
-                keys[generation] += prefixes[prefix] / len(sharing)
-        return all_keys, keys
-
     def _cell_of(self, generation: Generation) -> Hashable:
         expense = self._expenses.get(generation)
         return expense.cell if expense else None
@@ -247,6 +237,25 @@ class Ledger:
     def _dividing(self, span: Span) -> AbstractContextManager[None]:
         """A cell that runs alone pays for everything, so its hooks need no timing."""
         return dividing(span if len(self._cells) > 1 else None)
+
+
+def _keys_read(generations: Sequence[Generation], cells: Sequence[int]) -> tuple[float, NDArray]:
+    """The keys that a step reads, and each generation's share of those that a step of its cell alone would read."""
+    prefixes: dict[Hashable, int] = {}  # their lengths
+    readers = defaultdict(list)
+    keys = [0.0] * len(generations)
+    for index, generation in enumerate(generations):
+        for context in generation.contexts:
+            prefix = context.prefix_key
+            if prefix not in prefixes:
+                prefixes[prefix] = context.shared_prefix
+            keys[index] += context.length - prefixes[prefix] + len(generation.branches[0].steps)
+            readers[cells[index], prefix].append(index)
+    all_keys = sum(keys) + sum(prefixes.values())
+    for (_, prefix), indices in readers.items():
+        for index in indices:
+            keys[index] += prefixes[prefix] / len(indices)
+    return all_keys, np.array(keys)
 
 
 def _split(span: Span) -> tuple[float, dict[Hashable, float]]:

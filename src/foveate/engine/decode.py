@@ -230,8 +230,7 @@ def advance(model: Model, pool: KvPool, branches: Sequence[Branch]) -> None:
                 searched[branch] = step
             else:
                 _append(branch, step, model.eos_ids)
-    with own_work(searching):
-        ranking.advance(pool, searched)
+    ranking.advance(pool, searched)
 
 
 def _acted(family: Sequence[Group]) -> list[frozenset[Post]]:

@@ -1,5 +1,6 @@
 """Marks on the keys that prefill reads. They are kept with the keys, so a marking edit still shares its prefix."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 
@@ -7,8 +8,10 @@ import torch
 from torch import Tensor
 
 from foveate.engine import hook_calls
+from foveate.engine.clock import own_work
 from foveate.engine.contexts import Context
 from foveate.engine.edits import Edit, edit_key, overrides
+from foveate.engine.generations import Generation
 from foveate.engine.kv import KvSequence
 from foveate.engine.memos import ENGINE, Note
 from foveate.models.runtime.attention import Visit
@@ -23,9 +26,14 @@ def markers_of(contexts: Iterable[Context]) -> dict[Hashable, Edit]:
 class Marking:
     """The marks of all edits in a prefill. A failed edit's are left out, and its error is kept."""
 
-    def __init__(self, contexts: Iterable[Context], depth: int) -> None:
+    def __init__(self, generations: Sequence[Generation], depth: int) -> None:
         self.errors: dict[Hashable, Exception] = {}
-        self._markers = markers_of(contexts)
+        self._markers: dict[Hashable, Edit] = {}
+        self._payers: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)  # of each marker's time
+        for generation in generations:
+            for name, edit in markers_of(generation.contexts).items():
+                self._markers[name] = edit
+                self._payers[name][generation] = 1
         self._depth = depth
         self._marks: dict[Hashable, Tensor] = {}  # [token, layer], for the running forward pass
 
@@ -50,7 +58,7 @@ class Marking:
         for name, edit in self._markers.items():
             if name in self.errors or not edit.acts_on(layer):
                 continue
-            with hook_calls.failing(partial(self._fail, name)):
+            with hook_calls.failing(partial(self._fail, name)), own_work(self._payers[name]):
                 found = hook_calls.call(edit, "mark_keys", (hidden.clone(), layer), [len(hidden)])
                 if name not in self._marks:
                     self._marks[name] = hidden.new_zeros(len(hidden), self._depth, dtype=torch.float32)

@@ -63,7 +63,7 @@ class Prefill:
         for context in contexts:
             _hand_features(context, features)
 
-        marking = Marking(contexts, len(self._model.language.layers))
+        marking = Marking(generations, len(self._model.language.layers))
         self._read(self._new_prefixes(contexts), features, marking)
         remainders = [self._remainder(context) for context in {context.key: context for context in contexts}.values()]
         unread = [piece for piece in remainders if piece.stop > piece.start]

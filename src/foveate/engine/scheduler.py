@@ -113,9 +113,10 @@ class Scheduler:
     def _take_first_steps(self, admitted: list[Generation]) -> None:
         """Read what prefill has left to the edits that act before a prompt's last token."""
         for batch in decode.first_steps(admitted, self._model.language.heads):
-            sizes = {each: sum(context.length - context.start for context in each.contexts) for each in batch}
-            with self._ledger.timing(dict(sizes.items())):
+            sizes: dict[Hashable, float] = {each: _tokens_in_first_step(each) for each in batch}
+            with self._ledger.timing(sizes):
                 decode.advance(self._model, self.pool, [generation.branches[0] for generation in batch])
+            sizes |= {each: _tokens_in_first_step(each) for each in batch}  # now that some may have been deleted
             self._ledger.book()
 
     def admit(self) -> tuple[list[Generation], bool]:
@@ -218,3 +219,8 @@ class Scheduler:
                 typical = self._typical_lengths.get(generation.max_new_tokens, self._expected_length(generation))
                 self._typical_lengths[generation.max_new_tokens] = typical + (length - typical) / 32
         return ended
+
+
+def _tokens_in_first_step(generation: Generation) -> float:
+    """In one layer, on average."""
+    return sum(context.length - context.start - sum(context.deleted.values()) for context in generation.contexts)
