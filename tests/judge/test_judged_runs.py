@@ -133,6 +133,8 @@ def test_a_run_without_a_judge_is_judged_later(judge, running, capsys, caplog):
     assert "foveate report outputs/run judge.url=" in caplog.text
     assert len(stored()) == 3 and figures(Output()) == {} and judge.bodies == []
 
+    assert foveate("report", "outputs/run", *judge.overrides, "--dry-run") == 0
+    assert "would get 3 requests" in capsys.readouterr().out and judge.bodies == []
     assert foveate("report", "outputs/run", *judge.overrides) == 0
     assert foveate("report", "outputs/run") == 0  # the run now has its judge
     assert figures(Output())["rating"] == 4

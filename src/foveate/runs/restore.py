@@ -13,9 +13,16 @@ from foveate.plan.cell import Cell
 from foveate.plan.planner import Planner
 from foveate.report.garbage import collecting_rarely
 from foveate.report.inputs import Sweep
-from foveate.runs.collect import collect, collect_files
+from foveate.runs.collect import collect, collect_files, preview_files
 from foveate.runs.execute import make_sweep
-from foveate.runs.judging import JUDGE_KEYS, advise_on_judging, check_judges, with_judge
+from foveate.runs.judging import (
+    JUDGE_KEYS,
+    advise_on_judging,
+    check_judges,
+    describe_requests,
+    judged_answers,
+    with_judge,
+)
 from foveate.runs.relocate import LOCATION_KEYS, relocated
 from foveate.runs.saved import SavedRun, read_run, run_id, save_run
 from foveate.store.store import Store
@@ -43,6 +50,18 @@ def restored(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -
             files = collect_files([ScoringSpec.of(config) for config in saved.configs])
             _save_judge(saved, folder)
             yield make_sweep(saved, files)
+
+
+def preview_saved(folder: Path, asked: Sequence[Config], overridden: Sequence[str]) -> list[str]:
+    """How many requests a judge would get from a report on this run. Nothing is written."""
+    folder = folder.resolve()
+    saved = saved_run(folder)
+    _apply_overrides(saved, asked, [key for key in overridden if key not in ("dry_run", "name")], folder)
+    with where_it_ran(saved):
+        if not saved.cells:
+            return preview_files([ScoringSpec.of(config) for config in saved.configs])
+        stored = [answers._replace(to_come=0) for answers in judged_answers(*replan(saved, folder))]
+        return describe_requests(stored) or [f"no benchmark in {folder} needs a judge"]
 
 
 def saved_run(folder: Path) -> SavedRun:

@@ -123,6 +123,8 @@ def _reply(sample: Sample, prediction: str, scorer: Scorer) -> str:
 def _span(sample: Sample, prediction: str, scorer: Scorer) -> slice:
     """The standard scorer judges the model's reply alone, and the others all that was saved."""
     span = reply_span(prediction, sample.question)
+    if not prediction[span].strip():  # a model that only repeats the question is judged for that
+        span = reply_span(prediction)
     only_drops_space = prediction[span].strip() == prediction.strip()  # then all scorers can share one verdict
     return span if scorer == "standard" and not only_drops_space else slice(0, None)
 
