@@ -108,7 +108,7 @@ def test_a_record_is_parsed_twice_however_many_datasets_share_its_file(toy_run, 
 
 def test_the_remark_on_reused_answers_outlives_the_run(toy_run):
     assert foveate("run", *toy_run) == 0
-    (description,) = Path("store").glob("v2/*/cell.json")
+    (description,) = Path("store").glob("v3/*/cell.json")
     earlier = orjson.loads(description.read_bytes())
     earlier["identity"]["versions"]["torch"] = "1.0"
     earlier["key"] = "0" * 32
