@@ -77,8 +77,13 @@ def test_a_methods_setting_may_be_called_model():
 
 
 def test_names_that_print_alike_keep_their_own_rows():
-    table = tables_of(cell("pai", first(2, 8)), cell("PAI", first(4, 8))).main
-    assert [line[1:] for line in lines(table)] == [("PAI, name=pai", "25.0"), ("PAI, name=PAI", "50.0")]
+    table = tables_of(cell("vcd", first(2, 8)), cell("VCD", first(4, 8))).main
+    assert [line[1:] for line in lines(table)] == [("VCD, name=vcd", "25.0"), ("VCD, name=VCD", "50.0")]
+
+
+def test_half_of_pai_says_so():
+    table = tables_of(cell("pai", first(2, 8)), cell("pai_guided", first(4, 8))).main
+    assert [line[1] for line in lines(table)] == ["PAI (attn. only)", "PAI (guided)"]
 
 
 def test_a_partial_figure_is_never_the_best():
@@ -144,7 +149,7 @@ def test_two_models_four_methods_and_three_benchmarks_fit_a_two_column_page(tmp_
     source = latex.paper_file(table)
     assert source.count(r"\begin{tabular}") == source.count(r"\label{tab:run-") == 1
     (page,) = compiled(source, TWO_COLUMNS, tmp_path)
-    rows = [line for line in page.splitlines() if re.match(r" *(Baseline|VCD|PAI|AdaIAT) +\d", line)]
+    rows = [line for line in page.splitlines() if re.match(r" *(Baseline|VCD|PAI[ a-z().]*|AdaIAT) +\d", line)]
     assert [re.findall(r"\d+\.\d+", row) for row in rows] == [[each.text for each in row.entries] for row in table.rows]
 
 

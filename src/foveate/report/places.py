@@ -37,6 +37,7 @@ EDITIONS = ("source", "part", "size")  # the settings of a dataset that make it 
 EDITION_TITLES = {"coco": "", "both": "", "aokvqa": "A-OKVQA", "gqa": "GQA", "repope": "RePOPE", "4k": "4K", "8k": "8K"}
 METHOD_TITLES = {
     "adaiat": "AdaIAT",
+    "agla": "AGLA",
     "baseline": "Baseline",
     "carve": "CARVE",
     "clip_crop": "CLIP crop",
@@ -60,6 +61,7 @@ METHOD_TITLES = {
     "zoom": "Zoom",
     "zoomeye": "ZoomEye",
 }
+HALF_METHODS = {"pai": "PAI (attn. only)"}  # AdaIAT's own table calls it PAI
 
 
 class Described(Protocol):
@@ -79,13 +81,15 @@ class Contender(NamedTuple):
     variant: Variant = Variant()
     label: str = ""  # the user's name for it
     labelled_alone: bool = False  # no other row has that name, so its settings need not be shown
+    was_run: bool = False  # by foveate, as opposed to another tool's file of that name
 
     def __str__(self) -> str:
         return f"{self.method} {self.variant}".rstrip()
 
     @property
     def title(self) -> str:
-        name = self.label or "+".join(map(_method_title, self.method.split("+")))
+        halves = HALF_METHODS if self.was_run else {}
+        name = self.label or "+".join(halves.get(part) or _method_title(part) for part in self.method.split("+"))
         return f"{name}, {self.variant}" if self.variant.settings and not self.labelled_alone else name
 
 
@@ -167,7 +171,7 @@ def _contender(cell: Described) -> Contender:
         is_condition = setting.key.partition(".")[0] in BENCHMARK_SETTINGS + BLOCK_SETTINGS
         if not is_condition or re.fullmatch(NOT_CONDITIONS, setting.key):
             own.append(setting)
-    return Contender(cell.label.method, Variant(tuple(own)))
+    return Contender(cell.label.method, Variant(tuple(own)), was_run=not is_scored_file(cell))
 
 
 def _with_distinct_titles(contenders: list[Contender]) -> list[Contender]:
