@@ -69,3 +69,19 @@ class Output:
 
 def stored(folder="store"):
     return [line for path in Path(folder).rglob("*.jsonl") for line in path.read_bytes().splitlines()]
+
+
+def write_pope(folder):
+    """Two images with a question each for every split, in the official layout."""
+    (folder / "pope").mkdir(parents=True)
+    (folder / "coco/val2014").mkdir(parents=True)
+    images = [f"COCO_val2014_{number:012}.jpg" for number in (1, 2)]
+    for seed, image in enumerate(images):
+        random_models.picture(seed).save(folder / "coco/val2014" / image)
+    for split, thing in [("random", "dog"), ("popular", "car"), ("adversarial", "cup")]:
+        text = f"Is there a {thing} in the image?"
+        questions = [
+            {"question_id": 1, "image": images[0], "text": text, "label": "yes"},
+            {"question_id": 2, "image": images[1], "text": text, "label": "no"},
+        ]
+        (folder / f"pope/coco_pope_{split}.json").write_text("\n".join(map(json.dumps, questions)))

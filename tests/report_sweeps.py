@@ -2,7 +2,9 @@
 
 import csv
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,9 @@ from foveate.images import ImageFile
 from foveate.records import Record
 from foveate.report.inputs import Scored, ScoredCell, Sweep
 
+# The text block of CVPR's and ICCV's style.
+TWO_COLUMNS = r"\documentclass[10pt,twocolumn]{article}\textwidth=6.875in\textheight=8.875in\columnsep=0.3125in"
+ONE_COLUMN = r"\documentclass{article}\textwidth=5.5in\usepackage{longtable}"  # NeurIPS's and ICLR's
 HOSTILE = [
     "<script>alert(1)</script>",
     "=1+1",
@@ -159,3 +164,18 @@ def read_csv(path):
 def program(name):
     """The path of a program that CI must have."""
     return shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}")
+
+
+def lines(table):
+    return [(row.block, *row.keys, *(entry.line for entry in row.entries)) for row in table.rows]
+
+
+def compiled(source, preamble, folder):
+    """The text of each page. Nothing may reach beyond the margins."""
+    document = rf"{preamble}\usepackage{{booktabs}}\begin{{document}}{source}\end{{document}}"
+    (folder / "main.tex").write_text(document)
+    done = subprocess.run([program("pdflatex"), "-halt-on-error", "main"], cwd=folder, capture_output=True, input=b"")
+    log = done.stdout.decode(errors="replace")
+    assert done.returncode == 0 and not re.search("too large|Overfull", log), log
+    text = subprocess.check_output([program("pdftotext"), "-layout", "main.pdf", "-"], cwd=folder, text=True)
+    return text.split("\f")[:-1]

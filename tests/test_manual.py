@@ -1,7 +1,6 @@
 """The manual's worked examples, run as they stand, with toy checkpoints in place of the hub's."""
 
 import copy
-import json
 import re
 import shlex
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 import random_models
 import torch
-from cli_runs import Output, stored
+from cli_runs import Output, stored, write_pope
 from cli_runs import foveate as run_command
 from harness import counting
 
@@ -30,22 +29,6 @@ def commands(page):
     """The arguments of each `foveate` command on a page."""
     lines = "".join(blocks(page, "sh")).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines]
-
-
-def write_pope(folder):
-    """Two images with a question each for every split, in the official layout."""
-    (folder / "pope").mkdir(parents=True)
-    (folder / "coco/val2014").mkdir(parents=True)
-    images = [f"COCO_val2014_{number:012}.jpg" for number in (1, 2)]
-    for seed, image in enumerate(images):
-        random_models.picture(seed).save(folder / "coco/val2014" / image)
-    for split, thing in [("random", "dog"), ("popular", "car"), ("adversarial", "cup")]:
-        text = f"Is there a {thing} in the image?"
-        questions = [
-            {"question_id": 1, "image": images[0], "text": text, "label": "yes"},
-            {"question_id": 2, "image": images[1], "text": text, "label": "no"},
-        ]
-        (folder / f"pope/coco_pope_{split}.json").write_text("\n".join(map(json.dumps, questions)))
 
 
 @pytest.fixture

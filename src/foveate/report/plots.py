@@ -149,7 +149,7 @@ def _scatter(
     series = defaultdict(list)
     for summary, text in _names(summaries).items():
         x = x_of(summary)
-        if x is not None:
+        if x is not None and (x.value > 0 or not logarithmic):
             key = (
                 text
                 if len(summaries) <= MOST_NAMED_POINTS
