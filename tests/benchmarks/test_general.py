@@ -10,6 +10,8 @@ import pytest
 from benchmark_servers import json_lines, parquet, swatch
 from cli_runs import Output, foveate
 
+from foveate.benchmarks.table import Table
+
 ORACLES = Path(__file__).parents[1] / "oracles/general"
 CASES = {
     case["benchmark"]: case for case in json.loads((ORACLES / "cases.json").read_text()) if case["replies"] == "plain"
@@ -133,3 +135,13 @@ def test_the_manuals_thirteenth_benchmark(toy_run, site):
     samples = [sample for sample in Output().samples if sample["method"] == "pai"]
     assert [sample["answers"] for sample in samples] == [["A"], ["B"], ["C"]]
     assert all(sample["score"] is not None for sample in samples)
+
+
+def test_a_copy_of_a_repository_need_not_be_parquet(here):
+    folder = Path("copy/test")
+    folder.mkdir(parents=True)
+    for number in range(2):
+        (folder / f"{number}.png").write_bytes(swatch(number))
+    (folder / "metadata.csv").write_text("file_name,question,answer\n0.png,Why?,so\n1.png,How?,thus\n")
+    samples = Table(file="mine", path="copy").samples()
+    assert [(each.question, each.image.read()) for each in samples] == [("Why?", swatch(0)), ("How?", swatch(1))]

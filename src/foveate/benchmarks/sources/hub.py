@@ -1,12 +1,13 @@
-"""Tables with images in them, streamed once through `datasets` into plain files: later runs need only those."""
+"""Tables with images in them, streamed once into plain files: later runs need no network and no `datasets`."""
 
 import base64
-import glob
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import orjson
 from filelock import FileLock
@@ -35,7 +36,6 @@ class Unpacked:
     def entries(self, unpack: Callable[[], None], source: object) -> Iterator[Entry]:
         """The rows, one at a time, after `unpack` if no process has unpacked them yet."""
         if not self.index.is_file():
-            require("datasets", "hub")
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with FileLock(self.folder / ".lock"):
@@ -106,7 +106,7 @@ class LocalTable:
         if self.path.is_dir():
             rows = _stream(str(self.path), self.images, self.config, self.split)
         else:
-            rows = _stream("parquet", self.images, None, "train", glob.escape(str(self.path)))
+            rows = _parquet_rows(partial(self.path.open, "rb"), self.images)
         try:
             unpacked.save(rows, self.path)
         except _Unreadable as error:
@@ -153,7 +153,7 @@ class HubSplit:
 
 
 class _Unreadable(Exception):
-    """Any failure within `datasets`, whose errors share no base class with the hub's or with Arrow's."""
+    """Any failure to read a table. The errors of `datasets`, the hub and Arrow share no base class."""
 
 
 def _stream(
@@ -164,28 +164,43 @@ def _stream(
     files: str | None = None,
     revision: str | None = None,
 ) -> Iterator[Row]:
-    """A split's rows, with their images still encoded. Only a few are in memory at a time."""
+    """The rows of a dataset's split, with their images still encoded. Only a few are in memory at a time."""
     from unittest.mock import patch
 
-    import datasets
-    from pyarrow.dataset import ParquetFragmentScanOptions
-
-    batch_size = ROWS_WITH_IMAGES if images else ROWS_OF_TEXT
+    datasets = require("datasets", "hub")
     # Left alone, `datasets` imports torch, and reports each load to two services besides the hub.
     quiet = {"TORCH_AVAILABLE": False, "HF_UPDATE_DOWNLOAD_COUNTS": False, "USE_PARQUET_EXPORT": False}
-    try:
-        with patch.multiple(datasets.config, **quiet):
-            scratch = str(cache_dir() / "datasets" / ".builders")
-            builder = datasets.load_dataset_builder(
-                source, config, data_files=files, revision=revision, cache_dir=scratch
-            )
-            if builder.name == "parquet":  # which would otherwise read a whole group of rows at once
-                builder.config.batch_size = batch_size
-                builder.config.fragment_scan_options = ParquetFragmentScanOptions(
-                    use_buffered_stream=True, buffer_size=1 << 20, pre_buffer=False
-                )
-            for batch in builder.as_streaming_dataset(split).with_format("arrow").iter(batch_size):
+    with _reading(), patch.multiple(datasets.config, **quiet):
+        scratch = str(cache_dir() / "datasets" / ".builders")
+        builder = datasets.load_dataset_builder(source, config, data_files=files, revision=revision, cache_dir=scratch)
+        table = builder.as_streaming_dataset(split)
+        if builder.name == "parquet" and not builder.config.filters:
+            for file in builder.config.data_files[split]:
+                yield from _parquet_rows(partial(datasets.utils.file_utils.xopen, file, "rb"), images)
+        else:
+            for batch in table.with_format("arrow").iter(_batch_size(images)):
                 yield from batch.to_pylist()
+
+
+def _parquet_rows(opened: Callable[[], IO[bytes]], images: Sequence[str]) -> Iterator[Row]:
+    """Not through `datasets`, which holds a whole group of rows, and a table may be a single group."""
+    parquet = require("pyarrow.parquet", "hub")
+    with _reading(), opened() as file:
+        table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        for batch in table.iter_batches(_batch_size(images), use_threads=False):
+            yield from batch.to_pylist()
+
+
+def _batch_size(images: Sequence[str]) -> int:
+    return ROWS_WITH_IMAGES if images else ROWS_OF_TEXT
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except _Unreadable:
+        raise
     except Exception as error:
         raise _Unreadable(describe(error)[:300]) from error
 
