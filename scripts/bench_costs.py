@@ -7,6 +7,7 @@ from functools import partial
 
 import transformers
 from PIL.Image import Image
+from torch import Tensor
 
 from foveate import Answer, Call, Method, Plan, Question, Steering
 from foveate.benchmarks.demo import FOLDER
@@ -24,6 +25,11 @@ KINDS = {
     "baseline": "method=baseline",
     "sampling": "decoding=sample decoding.top_p=0.9",
     "attention": "method=pai",
+    "prompt": "method=vaf",
+    "marks": "method=var",
+    "deletion": "method=fastv",
+    "mlp": "method=memvr",
+    "tower": "method._target_=__main__.InTheTower",
     "exits": "method=dola",
     "few-exits": "method=deco",
     "companion": "method=vcd",
@@ -40,6 +46,11 @@ class InACall(Method):
     def __call__(self, question: Question) -> Plan[Answer]:
         yield [Call(lambda model, inputs: model.network(**inputs.tensors).logits[0, -1], question.look())]
         return (yield from question.answer())
+
+
+class InTheTower(Steering):
+    def tower_mlp_output(self, output: Tensor, layer: int) -> Tensor:
+        return 1.01 * output
 
 
 def starter(overrides: str, tokens: int, device: str) -> partial[Plan]:

@@ -50,7 +50,7 @@ def dividing(span: Span | None) -> Iterator[None]:
 
 
 @contextmanager
-def own_work(sizes: Mapping[Hashable, float]) -> Iterator[None]:
+def own_work(sizes: Mapping[Any, float]) -> Iterator[None]:
     """Mark a block that only some of a batch needs, such as a hook. It is billed to them, by their sizes."""
     whole = _divided.get()
     if whole is None or not sizes:
