@@ -1,27 +1,30 @@
 import re
-import subprocess
 from dataclasses import replace
 
 import pytest
-from report_sweeps import HOSTILE, cell, fail_last, first, program, sweep, table1, three_benchmarks
+from report_sweeps import (
+    HOSTILE,
+    ONE_COLUMN,
+    TWO_COLUMNS,
+    cell,
+    compiled,
+    fail_last,
+    first,
+    lines,
+    sweep,
+    table1,
+    three_benchmarks,
+)
 
 from foveate.report.render import latex
 from foveate.report.render.markup import as_markdown
 from foveate.report.summaries import summarise
 from foveate.report.tables import make_tables
 
-# The text block of CVPR's and ICCV's style.
-TWO_COLUMNS = r"\documentclass[10pt,twocolumn]{article}\textwidth=6.875in\textheight=8.875in\columnsep=0.3125in"
-ONE_COLUMN = r"\documentclass{article}\textwidth=5.5in\usepackage{longtable}"  # NeurIPS's and ICLR's
-
 
 def tables_of(*cells, **options):
     made = sweep(*cells, **options)
     return make_tables(summarise(made), made)
-
-
-def lines(table):
-    return [(row.block, *row.keys, *(entry.line for entry in row.entries)) for row in table.rows]
 
 
 def test_the_main_table():
@@ -32,18 +35,18 @@ def test_the_main_table():
     )
     assert [column.full_title for column in table.columns] == [
         *("POPE Rand.↑", "POPE Pop.↑", "POPE Adv.↑", "POPE Acc.↑", "V* Acc.↑"),
-        *("CHAIR CS↓", "CHAIR CI↓", "CHAIR F1↑", "CHAIR D1↑"),
+        *("CHAIR CS↓", "CHAIR CI↓", "CHAIR F1↑", "CHAIR D1↑", "CHAIR Length"),
     ]
     assert [(block, len(rows)) for block, rows in table.blocks()] == [("llava-1.5-7b", 4), ("qwen2.5-vl-7b", 4)]
     chair_s = [row.entries[5] for row in table.rows[:4]]
     assert [(entry.line, entry.best) for entry in chair_s] == [
         ("50.0", False),
-        ("43.0", False),  # significant alone, but not among 54 comparisons
+        ("43.0", False),  # significant alone, but not among 60 comparisons
         ("36.0*", False),
         ("29.0*", True),
     ]
     assert "| **29.0**\\* |" in as_markdown(table)
-    assert all(part in " ".join(table.caption) for part in ("hub/llava-1.5-7b", "from Baseline", "54 comparisons"))
+    assert all(part in " ".join(table.caption) for part in ("hub/llava-1.5-7b", "from Baseline", "60 comparisons"))
 
 
 def test_the_caption_names_the_test_over_seeds():
@@ -131,17 +134,6 @@ def test_remarks_on_the_scoring_are_shown_once():
     notes = tables_of(*cells).evidence[-1].notes
     assert notes[0] == "a, b: read as LLaVA's answers"
     assert notes[1].startswith("b: the official scorer misreads 1 of the replies")
-
-
-def compiled(source, preamble, folder):
-    """The text of each page. Nothing may reach beyond the margins."""
-    document = rf"{preamble}\usepackage{{booktabs}}\begin{{document}}{source}\end{{document}}"
-    (folder / "main.tex").write_text(document)
-    done = subprocess.run([program("pdflatex"), "-halt-on-error", "main"], cwd=folder, capture_output=True, input=b"")
-    log = done.stdout.decode(errors="replace")
-    assert done.returncode == 0 and not re.search("too large|Overfull", log), log
-    text = subprocess.check_output([program("pdftotext"), "-layout", "main.pdf", "-"], cwd=folder, text=True)
-    return text.split("\f")[:-1]
 
 
 def test_two_models_four_methods_and_three_benchmarks_fit_a_two_column_page(tmp_path):
