@@ -11,7 +11,7 @@ RUN = $(BIN)/foveate run $(if $(LIMIT),limit=$(LIMIT)) $(OVERRIDES)
 # With LIMIT, calibration is a small trial, kept apart so that no full run takes its statistics.
 TRIAL = $(if $(LIMIT),'statistics=$${store}/trial-statistics')
 TABLES := table1 table2 table3 table4 figure7
-BENCHES := commands costs tables host judge scoring tiles
+BENCHES := commands costs edits tables host judge scoring tiles
 
 .PHONY: demo test test-all test-compiled lint crash-test bench bench-gpu gpu-check $(BENCHES:%=bench-%) $(TABLES:%=reproduce-%) reproduce-adaiat reproduce-adaiat-ablations reproduce-adaiat-quality reproduce-rivals reproduce-general spacy-model
 
@@ -61,6 +61,8 @@ reproduce-general: $(VENV)/has-hub
 
 reproduce-rivals: $(VENV)/has-hub
 	-$(if $(MODELS),$(call calibrate))
+	-$(BIN)/foveate calibrate experiment=vti_calibration $(filter-out judge.% dataset.% method.%,$(OVERRIDES)) $(TRIAL) \
+		$(if $(LIMIT),demonstrations.count=4 demonstrations.trials=2) $(VTI_ARGS)
 	$(RUN) $(TRIAL) experiment=rivals
 
 # The targets go on if this fails, so that only the cells that lack their statistics are missing from the table.

@@ -5,14 +5,22 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cli_runs import Output, foveate, stored
-from harness import write_statistics
+from harness import toy, write_statistics
 
 from foveate.config.building import build_methods
 from foveate.config.compose import CONF, compose
 from foveate.config.settings import CellSpec
+from foveate.errors import InputError
+from foveate.methods.fastv import FastV
+from foveate.methods.only import Only
+from foveate.methods.sid import Sid
+from foveate.methods.vti import Vti
+from foveate.methods.vti_directions import Directions
 from foveate.models.checkpoint.description import Shape
+from foveate.models.checkpoint.support import recurrent_layers
 from foveate.models.families.llava import Llava
 from foveate.report.published import published_figures
 from foveate.workers import generation
@@ -29,6 +37,18 @@ def test_every_models_defaults_suit_its_depth():
             assert max(method.exits) >= 0.85 * depth
 
 
+def test_every_models_windows_suit_it_or_the_method_is_refused_with_the_reason():
+    for config in compose("run", [f"model={MODELS}", "method=vaf,var_released,spin,vista,memvr"]):
+        model = config["model"]
+        recurrent = recurrent_layers({"model_type": model["type"], "num_hidden_layers": model["depth"]})
+        shape = Shape(model["type"], model["depth"], model["heads"], recurrent=recurrent)
+        build_methods(CellSpec.of(config))[0].check(shape)
+    hybrid = Shape("qwen3_5", 32, 16, recurrent=recurrent_layers({"model_type": "qwen3_5"}))
+    for method, reason in [(FastV(), "recurrent"), (Sid(), "recurrent"), (Only(), "gate"), (Vti("any"), "patches")]:
+        with pytest.raises(InputError, match=reason):
+            method.check(hybrid)
+
+
 def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
     encoded, encode = Counter(), Llava.encode
 
@@ -40,9 +60,15 @@ def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
     stats = write_statistics(Path("stats.json"))
     settings = ["model.dola.exits=[0,2]", "model.deco.exits=[2,3]", f"model.adaiat.stats={stats}", "limit=4"]
     settings.append("method.second_image=0.png")  # in place of AGLA's BLIP
+    settings += [f"model.{name}.layers=[1,2]" for name in ("vaf", "var", "spin", "vista", "memvr")]
+    settings += ["model.vista.mix_layers=[1,2]", "model.var.dims=null", "method.vision_strength=0"]
+    Directions(
+        "store/statistics/llava-1.5-7b-vti.safetensors",
+        {"text": np.ones((4, toy("llava").network.lm_head.in_features))},
+    ).write()
     assert foveate("run", "experiment=rivals", *toy_run, *settings, "method.cues=[dog]", "method.size=100") == 0
 
-    assert len(Output("outputs/rivals").samples) == 22 * 4
+    assert len(Output("outputs/rivals").samples) == 36 * 4
     assert set(encoded.values()) == {1}
     images, questions = 2, 4
     noisy_copies = questions  # the greedy and the sampled VCD share them
@@ -53,7 +79,7 @@ def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
 def test_every_cell_of_the_experiment_has_a_baseline_of_its_own_decoding():
     configs = compose("run", ["experiment=rivals"])
     baselines = [config for config in configs if config["method"]["name"] == "baseline"]
-    assert (len(configs), len(baselines)) == (43, 6)
+    assert (len(configs), len(baselines)) == (67, 7)
     for config in configs:
         shared = ("dataset", "protocol", "decoding")
         assert any(all(config[group] == baseline[group] for group in shared) for baseline in baselines)
@@ -65,7 +91,10 @@ def test_every_cell_of_the_experiment_has_a_baseline_of_its_own_decoding():
         ("method=deco", "exit 28 is not early in this model"),
         ("method=icd protocol=carve", "a fixed prompt has none"),
         ("method=carve steer=icd protocol=carve", "a fixed prompt has none"),
-        ("method=vcd steer=pai", "steers already"),
+        ("method=fastv method.select=recompute", "reads the whole sequence again"),
+        ("method=vti", "foveate calibrate method=vti"),
+        ("method=memvr", "before this model's last layer"),
+        ("method=only method.layer=3", "before this model's last"),
         ("method=carve steer=zoomeye", "not a steering method"),
         ("method=vcd protocol=zoomeye", "none are chosen"),
         ("method=opera protocol=zoomeye", "none are chosen"),
@@ -108,3 +137,13 @@ def test_the_published_figures_are_those_of_their_sources(shared):
         if table in {row["table"] for row in rows}:
             found.append((table, figure.method, figure.decoding, figure.dataset, *figure.measure, figure.value))
     assert sorted(found) == sorted(expected)
+
+
+@pytest.mark.parametrize("folder", ["prompt_edits", "activation_edits"])
+def test_the_published_figures_of_the_edits_stand_in_their_sources(shared, folder):
+    with (shared / f"oracles/methods/{folder}/published.csv").open() as file:
+        sources = {(row["table"], row["method"], float(row["value"])) for row in csv.DictReader(file)}
+    papers = {table for table, _, _ in sources} - {"vista_issue3"}
+    found = {(figure.table.name.partition("_")[0], figure.method, figure.value) for figure in published_figures()}
+    assert {table for table, _, _ in found} >= papers
+    assert {figure for figure in found if figure[0] in papers} <= sources

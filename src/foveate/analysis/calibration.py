@@ -48,7 +48,9 @@ def captioning_run(run: Run) -> Run:
     """The run without the models that need no statistics."""
     for spec in run.cells:
         if spec.steer or spec.method.arguments.keys() != {"dataset"}:
-            raise InputError("calibration measures the model as it is: leave out method= and steer=")
+            raise InputError(
+                "calibration measures the model as it is: leave out method= and steer=, or give method=vti"
+            )
     if len(set(map(_file, run.cells))) < len(run.cells):
         raise InputError("a model has one file of statistics, so `foveate calibrate` sweeps over models only")
     needed = []

@@ -18,7 +18,7 @@ COMMANDS = {
     "report": "rebuild a run's tables and page, or combine those of several runs: DIR [DIR ...]",
     "figure": "draw one sample with each method's answer, as a PDF: DIR [sample=ID] [word=W]",
     "prepare": "download and check what a run needs: dataset=D [model=M method=X], or experiment=E",
-    "calibrate": "measure AdaIAT's statistics for a model",
+    "calibrate": "measure AdaIAT's statistics for a model, or with method=vti VTI's directions",
     "analyze": "draw the papers' analyses: analysis=carve or analysis=adaiat",
     "tune": "search a method's settings, and test the winner on held-out images",
     "ask": 'ask one question: [IMAGE ...] "QUESTION" [method=X ...]',

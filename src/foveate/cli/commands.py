@@ -57,7 +57,10 @@ def run(invocation: Invocation) -> bool:
 
 def calibrate(invocation: Invocation) -> bool:
     from foveate.analysis.calibration import calibrate, captioning_run
+    from foveate.analysis.vti_calibration import calibrate_vti, is_for_vti
 
+    if is_for_vti(invocation.run):
+        return calibrate_vti(invocation.run)
     return _unless_dry(invocation.run, calibrate, captioning_run)
 
 

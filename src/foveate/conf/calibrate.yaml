@@ -1,13 +1,9 @@
+# Takes the overrides of `foveate run`. What is measured, and its settings, are in analysis/calibration/method.
 defaults:
   - run
   - optional analysis/calibration@dataset: ${dataset}
+  - optional analysis/calibration/method@_global_: ${method}
   - _self_
   - override dataset: chair
 
-# Takes the overrides of `foveate run`, and writes ${statistics}/MODEL.json for each model.
-# The images are COCO's first 10,000 of train2014 (dataset.count), or dataset=custom with a vocabulary.
-min_mentions: 100 # of real and of hallucinated objects; with fewer, nothing is written
-skip_published: false # leave out the models whose authors' statistics are the default
-
 name: calibrate
-method: {name: mentions, _target_: foveate.analysis.probes.MentionAttention, dataset: "${dataset}"}

@@ -36,8 +36,14 @@ class PromptTokenizer:
         prompt_ends_in_space = self._tokenizer.decode([after])[-1:].strip() == ""
         if not prompt_ends_in_space and text[:1].strip():
             text = " " + text
-        # Some tokenizers put a space before any text, so the reply is encoded after a stand-in for the prompt.
-        stand_in = "\n" if prompt_ends_in_space else ":"
+        return self._encode_after("\n" if prompt_ends_in_space else ":", text)
+
+    def encode_unspaced(self, text: str) -> list[int]:
+        """The ids of `text` directly after a prompt that ends in a colon."""
+        return self._encode_after(":", text)
+
+    def _encode_after(self, stand_in: str, text: str) -> list[int]:
+        """Some tokenizers put a space before any text, so a reply is encoded after a stand-in for the prompt."""
         start, whole = self._encode_text(stand_in), self._encode_text(stand_in + text)
         if whole[: len(start)] != start:  # the two have merged, as line breaks do
             return self._encode_text(text)

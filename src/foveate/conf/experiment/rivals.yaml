@@ -6,7 +6,15 @@ grid:
   protocol: adaiat
 cells:
   - {dataset: "pope,chair", method: "baseline,pai,hgai,iat,adaiat,vcd,icd,m3id,dola,dola_released,deco,agla"}
-  - {dataset: "pope,chair", decoding: sample, method: "baseline,vcd,icd,m3id,agla,agla_released"}
+  - {dataset: "pope,chair", method: "vaf,var,fastv,sid,memvr,vti"}
+  - {dataset: chair, method: "spin,vista"}
+  - {dataset: pope, method: spin, method.keep: 0.8, method.scale: 0.1} # its authors' settings for POPE, as are the next
+  - {dataset: pope, method: vista, method.strength: 0.01}
+  - {dataset: pope, decoding: sample, method: only, method.threshold: 0.2}
+  - {dataset: chair, decoding: sample, method: only}
+  - {dataset: "pope,chair", decoding: sample, method: "baseline,vcd,icd,m3id,agla,agla_released,sid"}
+  - {dataset: mme, method: "baseline,memvr,sid"}
+  - {dataset: mme, method: fastv, method.layer: 3} # as for its published figures
   - dataset: pope,chair
     decoding: beam
     decoding.count_prompt: true # as in OPERA's code, for it and for its baseline
