@@ -115,7 +115,8 @@ def test_make_replaces_a_venv_of_too_old_a_python(tmp_path):
 def test_make_goes_on_to_the_table_after_a_failed_calibration(target, tmp_path):
     write_program(tmp_path / "bin/foveate", 'echo "did $1"; test "$1" = run')
     made = make(target, "MODELS=llava-1.5-13b", f"VENV={tmp_path}", f"--assume-old={tmp_path}/has-hub")
-    assert re.findall(r"did (\w+)", made.stdout) == ["calibrate", "run"]
+    calibrations = 2 if target == "reproduce-rivals" else 1  # it has VTI too
+    assert re.findall(r"did (\w+)", made.stdout) == [*["calibrate"] * calibrations, "run"]
 
 
 @pytest.mark.parametrize(("experiment", "dtype"), [("carve_table1", "bfloat16"), ("adaiat_table1", "float16")])
