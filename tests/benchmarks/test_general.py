@@ -97,6 +97,11 @@ def test_a_table_that_differs_names_the_column(here, name, column, value, messag
     assert re.search(message, score(name, "dataset.path=t.parquet", f"data={ORACLES}"))
 
 
+def test_a_protocols_instruction_is_refused_beside_the_benchmarks_own(here):
+    assert "set dataset.prompt=" in score("gqa", f"data={ORACLES}", "protocol.suffix.open=Briefly.")
+    assert score("gqa", f"data={ORACLES}", "protocol.suffix.open=Briefly.", "dataset.prompt=null") == 0
+
+
 def test_limit_takes_whole_groups(here):
     assert score("mmbench", f"data={ORACLES}", "limit=1") == 0
     assert [sample["id"] for sample in Output("outputs/score").samples] == ["241", "1000241", "2000241", "3000241"]

@@ -82,6 +82,13 @@ def test_attention_is_watched_on_the_first_image_wherever_it_stands():
     np.testing.assert_allclose(result.attention.ravel(), on_images[-result.attention.size :], atol=1e-5)
 
 
+def test_equal_prompts_that_watch_different_images_do_not_merge():
+    texts = ["Is <image 1> like <image 2>?", "Is <image 2> like <image 1>?"]
+    jobs = [(raw(watch=[1]), question(FIRST, text, 1, more_images=(FIRST,))) for text in texts]
+    earlier, later = run(toy("qwen"), jobs)
+    assert not np.allclose(earlier.attention, later.attention)
+
+
 def test_steering_acts_on_all_images_and_a_crop_follows_the_first():
     model, counted = toy("qwen"), []
 

@@ -113,7 +113,8 @@ class _Composer:
         structural = sorted(str(override.input_line) for override in parsed if not _is_value(override))
         preset, defaults = self._presets(command, tuple(structural))
         config, applied = copy.deepcopy(preset), set()
-        for override in parsed:
+        # The dataset's settings go first, since they decide whether the protocol's have an effect.
+        for override in sorted(parsed, key=lambda each: not each.key_or_group.startswith("dataset.")):
             key = override.key_or_group
             obstacle = _why_ineffective(override, config)
             if obstacle:
@@ -184,6 +185,8 @@ def _why_ineffective(override: Override, config: DictConfig) -> str | None:
         read = re.findall(r"model\.authors\.(\w+)", str(protocol))
         if name not in read:
             return f"{key} has no effect: protocol={config.protocol.name} reads {', '.join(read) or 'none of these'}"
+    if key.startswith("protocol.suffix") and _has_own_prompt(config):
+        return f"{key} has no effect on {config.dataset.name}, which has a prompt of its own: set dataset.prompt="
     if key in RESOLUTION and override.value() and "model" in config and not _takes_any_size(config.model):
         return f"{key} has no effect on {config.model.name}, which resizes every image in its own way"
     if not _is_value(override):
@@ -200,6 +203,11 @@ def _why_ineffective(override: Override, config: DictConfig) -> str | None:
         owner = parent
     options = ", ".join(name for name in known if name not in INTERNAL) or "none"
     return f"unknown option {key}; {owner} has {options}"
+
+
+def _has_own_prompt(config: DictConfig) -> bool:
+    is_table = OmegaConf.select(config, "dataset._target_") == "foveate.benchmarks.table.Table"
+    return is_table and bool(OmegaConf.select(config, "dataset.prompt"))
 
 
 def _takes_any_size(model: DictConfig) -> bool:

@@ -64,7 +64,7 @@ class Generation:
     @cached_property
     def key(self) -> Hashable:
         """Equal for generations that choose the same tokens, as far as the shorter one goes."""
-        inputs = tuple(context.key for context in self.contexts)
+        inputs = tuple((context.key, context.prompt.watched) for context in self.contexts)
         memos = tuple(
             (number, index, name, _digest(value))
             for number, context in enumerate(self.contexts)

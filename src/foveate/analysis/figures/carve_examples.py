@@ -28,7 +28,7 @@ class Example:
 
     def __init__(self, cell: ScoredCell, row: Scored) -> None:
         assert row.record.extra is not None and row.record.focus is not None
-        self.sample, self.image = row.sample, load_image(row.sample.image)
+        self.sample, self.image = row.sample, load_image(row.sample.images[0])
         self.extra, self.focus = row.record.extra, Focus.from_json(row.record.focus)
         answers = [step["answer"] for step in self.extra["masked"]]
         judgements = cell.benchmark.judge([row.sample] * len(answers), answers, cell.config["protocol"]["scorer"])
