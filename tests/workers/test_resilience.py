@@ -180,7 +180,7 @@ def test_two_runs_at_once_on_one_store(sweep):
     overrides = sweep(10)
     runs = [start("run", *overrides) for _ in range(2)]
     assert [(run.communicate(timeout=120), run.returncode)[1] for run in runs] == [0, 0]
-    assert finished_as_expected(once=False)
+    assert finished_as_expected()
 
 
 def test_the_gpu_benchmark_runs_at_toy_size_without_hydra():

@@ -38,7 +38,8 @@ def manage_store(arguments: Sequence[str]) -> bool:
     cells = store.cells()
     for key in options.keys() & {"model", "method"}:
         cells = [cell for cell in cells if getattr(cell, key) in options[key].split(",")]
-    unreferenced = {cell.key for cell in cells if cell.identity.run} - referenced_keys(store)
+    single = {cell.key for cell in cells if cell.identity.run}
+    unreferenced = single - referenced_keys(store) if single else single
     if "remove" not in options:
         _print(cells, unreferenced, store, "in")
         if unreferenced:

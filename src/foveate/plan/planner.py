@@ -54,7 +54,6 @@ class Planner:
     def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:
         """Plan each cell. One that cannot run gets an `error`; without `download`, one may be left waiting."""
         cells = [Cell(spec) for spec in specs]
-        sources.note_before_import({path for spec in specs for path in (*own_classes(spec), spec.dataset.target)})
         for cell in cells:  # first, since importing one cell's code can change another's
             with cell.guarded():
                 self._build(cell)
@@ -71,7 +70,6 @@ class Planner:
     def plan_method(self, spec: CellSpec, download: bool = True) -> Cell:
         """A cell that is ready to answer questions, without a dataset or a key. Raises InputError."""
         cell = Cell(spec)
-        sources.note_before_import(own_classes(spec))
         self._build(cell)
         self._check_against_model(cell, download)
         return cell
@@ -93,6 +91,8 @@ class Planner:
         return cell.provenance.asks_the_same(replace(stored.identity, settings=settings))
 
     def _build(self, cell: Cell) -> None:
+        paths = [*own_classes(cell.spec), cell.spec.dataset.target]
+        self._once(paths, lambda: sources.note_before_import(paths))
         samples_tokens = bool(cell.spec.protocol.decoding.temperature)
         cell.method, cell.steer = build_methods(cell.spec)
         for method in filter(None, (cell.method, cell.steer)):

@@ -163,7 +163,7 @@ def _read_files(specs: Sequence[ScoringSpec]) -> list[_ReadFile]:
         benchmark, note = benchmark.as_answered(predictions)
         if note:
             everything, notes = benchmark.samples(), [*notes, note]
-        samples = select(everything, spec.limit)
+        samples = select(everything, spec.limit, whole_bundles=spec.whole_bundles)
         found = [(sample, Record(predictions[sample.id])) for sample in samples if sample.id in predictions]
         reason = "; ".join(filter(None, [f"no prediction in {path}", benchmark.advice(path)]))
         missing = [(sample, reason) for sample in samples if sample.id not in predictions]
