@@ -71,3 +71,28 @@ def test_bertscore(shared, oracles, model):
     for method in METHODS:
         mean = sum(f1 for _, _, f1 in expected["captions"][method].values()) / 8
         assert figures(method=method)["bertscore"] == pytest.approx(100 * mean, abs=1e-2)
+
+
+def test_a_deberta_is_read_after_the_chosen_block(here):
+    import torch
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "dog", "cat", "runs"]
+    tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)})
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 3}
+    attention = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
+    torch.manual_seed(0)
+    config = transformers.DebertaConfig(vocab_size=len(words), initializer_range=0.5, **sizes, **attention)
+    model = transformers.DebertaModel(config).eval()
+    tokenizer.save_pretrained("encoder")
+    model.save_pretrained("encoder")
+
+    def states(text):
+        hidden = model(tokenizer(text, return_tensors="pt").input_ids, output_hidden_states=True).hidden_states
+        return torch.nn.functional.normalize(hidden[2][0], dim=-1)
+
+    cosines = (states("a dog") @ states("a cat runs").T).detach()
+    expected = [cosines.amax(1)[1:-1].mean().item(), cosines.amax(0)[1:-1].mean().item()]
+    assert list(BertScore("encoder", 2).of(["a dog"], ["a cat runs"])[0]) == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(ValueError, match="at most the 3 blocks"):
+        BertScore("encoder", 4).check()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from foveate.benchmarks.base import ImportedReply, Judgement, Mention, Sample, Scorer, one_of, ratio
+from foveate.benchmarks.base import ImportedReply, Judgement, Mention, Sample, Scorer, ratio
 from foveate.benchmarks.formats.entries import Entry, as_path, read_entries
 from foveate.benchmarks.judging.interface import JudgedBenchmark, Slots
 from foveate.benchmarks.judging.prompts import PinnedPrompt
@@ -18,7 +18,7 @@ from foveate.benchmarks.scoring.concrete_nouns import ConcreteNouns
 from foveate.benchmarks.sources.folders import ImageFolder
 from foveate.benchmarks.sources.hub import HubSplit, LocalTable
 from foveate.benchmarks.sources.question_set import GITHUB, Download, Layout, QuestionSet
-from foveate.errors import InputError
+from foveate.errors import InputError, check, is_whole
 from foveate.images import ImageFile
 
 TABLE_NAME = "Concreteness_ratings_Brysbaert_et_al_BRM.txt"
@@ -40,7 +40,6 @@ STATED_VERDICT = re.compile(
 @dataclass(kw_only=True)
 class OpenChair(JudgedBenchmark, QuestionSet):
     name = "openchair"
-    layout = Layout("openchair", 4863, "test.jsonl", "data/test-*")
     prompt = PinnedPrompt(
         f"{GITHUB}/assafbk/mocha_code/a8198b5a3422d42a6dea86dbda886a1ca73871f9/OpenCHAIR/utils.py",
         "86b9a4a769b67e6f68b8ba0e2f98fbf8c4b34c3e61a4a4ae5dee529b9f7964a0",
@@ -53,11 +52,15 @@ class OpenChair(JudgedBenchmark, QuestionSet):
     concreteness: str | Path | None = None
 
     def __post_init__(self) -> None:
-        one_of("rows", str(self.rows), [str(rows) for rows in REVISIONS])
+        check(is_whole(self.rows) and self.rows in REVISIONS, "dataset.rows", self.rows, "4863 or 2000")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout("openchair", self.rows, "test.jsonl", "data/test-*")
 
     @property
     def hub_split(self) -> HubSplit:
-        return replace(super().hub_split, count=self.rows, revision=REVISIONS[self.rows])
+        return replace(super().hub_split, revision=REVISIONS[self.rows])
 
     @cached_property
     def image_folder(self) -> ImageFolder:

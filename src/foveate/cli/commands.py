@@ -25,7 +25,7 @@ from foveate.runs.collect import preview_files
 from foveate.runs.combine import combined
 from foveate.runs.judging import prepare_judging
 from foveate.runs.preview import preview
-from foveate.runs.restore import restored, saved_run
+from foveate.runs.restore import preview_saved, restored, saved_run
 from foveate.runs.saved import holding
 from foveate.store.identity import digest
 
@@ -87,8 +87,13 @@ def score(invocation: Invocation) -> bool:
 
 
 def report(invocation: Invocation) -> bool:
-    _check_logger(run_settings(invocation.configs))
-    with _saved_sweep(invocation, list(map(key_of, invocation.overrides))) as (sweep, output):
+    settings, keys = run_settings(invocation.configs), list(map(key_of, invocation.overrides))
+    if settings.dry_run:
+        for name in invocation.operands or [str(settings.output)]:
+            print(*preview_saved(Path(name).expanduser(), invocation.configs, keys), sep="\n")
+        return True
+    _check_logger(settings)
+    with _saved_sweep(invocation, keys) as (sweep, output):
         return _report(sweep, output)
 
 

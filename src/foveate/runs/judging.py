@@ -14,6 +14,7 @@ from foveate.benchmarks.judging.judge import Judge, Request
 from foveate.benchmarks.judging.prompts import PinnedPrompt
 from foveate.benchmarks.judging.scoring import judge_all, load_template, requests_for
 from foveate.benchmarks.judging.settings import HOW_TO_NAME, JudgeSettings
+from foveate.benchmarks.sources.question_set import QuestionSet
 from foveate.cells import Config
 from foveate.config.building import build
 from foveate.config.settings import ScoringSpec
@@ -157,8 +158,14 @@ def judged_answers(cells: Sequence[Cell], store: Store) -> list[Answers]:
 
 def _stored_answers(cell: Cell, store: Store) -> Answers:
     found = [(item.sample, record) for item, record in zip(cell.items, cell.find(store), strict=True) if record]
-    to_come = len(cell.samples) - len(found) if cell.samples else None
+    to_come = len(cell.samples) - len(found) if cell.samples else _size_before_download(cell)
     return Answers.of(cell.spec, cell.benchmark, found)._replace(to_come=to_come)
+
+
+def _size_before_download(cell: Cell) -> int | None:
+    if not isinstance(cell.benchmark, QuestionSet):
+        return None
+    return min(filter(None, (cell.benchmark.layout.questions, cell.spec.limit, cell.spec.subset)))
 
 
 def describe_requests(cells: Sequence[Answers]) -> list[str]:
@@ -167,20 +174,21 @@ def describe_requests(cells: Sequence[Answers]) -> list[str]:
     for cell in cells:
         if isinstance(cell.benchmark, JudgedBenchmark):
             by_judge[JudgeSettings.from_config(cell.spec.config)].append(cell)
-    return [_describe(settings, own) for settings, own in by_judge.items()]
+    named = [cell for settings, own in by_judge.items() if settings for cell in own]
+    downloads = dict.fromkeys(what for cell in named for what in _missing(cell.spec, cell.benchmark))
+    lines = [f"to download: {what}" for what in downloads]
+    return lines + [_describe(settings, own) for settings, own in by_judge.items()]
 
 
 def _describe(settings: JudgeSettings | None, cells: Sequence[Answers]) -> str:
     known: set[Request] = set()
-    estimated, unknown, downloads = 0.0, [], []
+    estimated, unknown = 0.0, []
     for spec, benchmark, samples, predictions, to_come in cells:
         assert isinstance(benchmark, JudgedBenchmark)
-        lacking = _missing(spec, benchmark)
-        downloads += lacking
         if to_come is None:
             unknown.append(spec.label.dataset)
         estimated += benchmark.requests_per_reply * (to_come or 0)
-        if lacking or settings is None:
+        if settings is None or _missing(spec, benchmark):
             estimated += benchmark.requests_per_reply * len(samples)
         elif samples:
             template = load_template(benchmark, settings.prompt)
@@ -196,12 +204,11 @@ def _describe(settings: JudgeSettings | None, cells: Sequence[Answers]) -> str:
         line = f"judge {settings.model} would get {requests}; verdicts on disk: {len(known) - new:,}"
     if unknown:
         line += f"; those for {', '.join(dict.fromkeys(unknown))} can be counted once it is downloaded"
-    if downloads and settings:
-        line += f"; judging would download {', '.join(dict.fromkeys(downloads))}"
     return line
 
 
-def _missing(spec: ScoringSpec, benchmark: JudgedBenchmark) -> list[str]:
+def _missing(spec: ScoringSpec, benchmark: Benchmark) -> list[str]:
+    assert isinstance(benchmark, JudgedBenchmark)
     prompt = getattr(benchmark, "prompt", None)
     lacking = benchmark.missing_for_judging()
     if isinstance(prompt, PinnedPrompt) and not JudgeSettings.prompt_file(spec.config) and not prompt.file.is_file():
