@@ -28,6 +28,7 @@ class Record:
     first_token_seconds: float | None = None  # of device time, until the pass which answers has scored its first token
     token_seconds: float | None = None  # of device time, for each later token of that pass
     peak_bytes: int | None = None  # the most memory that tensors took at once, the weights included
+    thought: str | None = None  # what the model thought before its answer; `token_ids` holds both
 
 
 def pack(array: NDArray) -> dict[str, Any]:

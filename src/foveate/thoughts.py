@@ -3,6 +3,7 @@
 import re
 
 OPENING_TAG = "<think>"
+EMPTY_THOUGHT_END = "\n</think>\n\n"  # as Qwen's templates close a thought when thinking is off
 THOUGHT_START = re.compile(r"<(?:think|thinking|reasoning)>|◁think▷|\[think\]", re.IGNORECASE)
 THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>|◁/think▷|\[/think\]", re.IGNORECASE)
 LONGEST_BARE_ANSWER = 20  # characters. No token limit cuts a thought this short
@@ -18,11 +19,15 @@ def is_unfinished(text: str) -> bool:
     return bool(THOUGHT_START.search(text) and THOUGHT_START.match(text[end_of_thought(text) :].lstrip()))
 
 
-def split_thought(text: str) -> tuple[str, str]:
-    """The thought, without its tags, and the answer. Either may be empty."""
-    end = len(text) if is_unfinished(text) else end_of_thought(text)
-    if not end:
-        return "", text
+def opens_thought(prompt: str) -> bool:
+    return prompt.rstrip().endswith(OPENING_TAG)
+
+
+def split_thought(text: str) -> tuple[str | None, str]:
+    """A finished thought, without its tags, and the answer. An unfinished one stays where the answer would be."""
+    end = end_of_thought(text)
+    if not end or is_unfinished(text):
+        return None, text
     return THOUGHT_START.sub("", THOUGHT_END.sub("", text[:end])).strip(), text[end:].strip()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from harness import outcomes, picture, question, run, toy
+from harness import outcomes, picture, question, raw, run, toy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -182,3 +182,14 @@ def test_a_call_that_runs_out_of_memory_gets_the_batchs_memory(model):
     fed, beside = run(model, [(method, question(IMAGE)), bystander])
     assert fed == ["fed"]
     assert beside.token_ids == run(model, [bystander])[0].token_ids
+
+
+@pytest.mark.slow
+def test_generations_of_thousands_of_tokens_stay_within_the_pool(steps, monkeypatch):
+    model, pages, tokens = toy("qwen"), 80, 2000
+    monkeypatch.setattr(model, "eos_ids", frozenset())
+    jobs = [(raw(), question(IMAGE, f"Why {number}?", tokens)) for number in range(4)]
+    results = run(model, jobs, memory=budget(model, pages))  # room for two of the four
+    assert [len(result.token_ids) for result in results] == [tokens] * 4
+    assert max(max(used, capacity) for _, used, capacity in steps) <= pages
+    assert sum(rows for rows, _, _ in steps) < 1.5 * 4 * tokens  # few tokens are generated twice

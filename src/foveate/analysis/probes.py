@@ -8,12 +8,13 @@ from typing import Any
 from foveate.analysis.complexity import colour_complexity, entropy, texture_complexity
 from foveate.config.building import build
 from foveate.config.settings import Component
-from foveate.engine.passes import Call, Plan, Result
+from foveate.engine.passes import Call, Decoding, Plan, Result
 from foveate.errors import InputError
 from foveate.focus import magnify
 from foveate.methods.base import Answer, Layers, Method, Question, as_window, check_depth
 from foveate.methods.carve import Carve
 from foveate.models.checkpoint.description import Shape
+from foveate.models.input_format import InputFormat
 from foveate.records import pack
 
 
@@ -21,6 +22,14 @@ def watch_every_layer(question: Question, per_head: bool = False) -> Plan[Result
     (depth,) = yield [Call(lambda model: model.shape.layers)]
     (result,) = yield [question.ask(watch=range(depth), per_head=per_head)]
     return result
+
+
+class Probe(Method):
+    """Measures the attention of an answer's tokens."""
+
+    def check_protocol(self, style: InputFormat, decoding: Decoding) -> None:
+        if style.thinking:
+            raise InputError("analyses and calibration measure the answer's attention: set model.thinking=false")
 
 
 def step_of(character: int, result: Result) -> int:
@@ -34,7 +43,7 @@ def step_of(character: int, result: Result) -> int:
 
 
 @dataclass(frozen=True)
-class MentionAttention(Method):
+class MentionAttention(Probe):
     """Each head's attention at the steps that begin an object's name. Which objects are real is decided afterwards."""
 
     dataset: dict[str, Any]
@@ -61,7 +70,7 @@ class MentionAttention(Method):
 
 
 @dataclass(frozen=True)
-class AttentionEntropy(Method):
+class AttentionEntropy(Probe):
     """The image's complexity, and each layer's entropy over the image tokens at the answer's last step."""
 
     layers: Layers  # those that Eq. 3.3 averages, which happens afterwards
@@ -87,7 +96,7 @@ class AttentionEntropy(Method):
 
 
 @dataclass(frozen=True)
-class ProgressiveMasking(Carve):
+class ProgressiveMasking(Carve, Probe):
     """CARVE's answer at each of several p, the odds of those answers' first tokens, and each layer's map."""
 
     shares: tuple[float, ...] = ()

@@ -22,6 +22,7 @@ from foveate.methods.baseline import Baseline
 from foveate.methods.opera import Opera
 from foveate.models.marks import numbers_named
 from foveate.plan.cell import Cell
+from foveate.thoughts import split_thought
 
 if TYPE_CHECKING:
     from foveate.models.base import Model
@@ -94,7 +95,8 @@ def _reply(query: Query, depth: int, *images: Image) -> Plan[Reply]:
     else:
         plan = start_method(cell, wording, *images)
     answer = checked_answer((yield from plan))
-    return Reply(wording.question, answer.text, answer.token_ids, answer.box, answer.inactive, images, answer.focus)
+    thought, text = split_thought(answer.text)
+    return Reply(wording.question, text, answer.token_ids, answer.box, answer.inactive, images, answer.focus, thought)
 
 
 def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
@@ -102,8 +104,11 @@ def _with_attention(cell: Cell, question: Question, depth: int) -> Plan[Answer]:
     first, last = (min(layer, depth - 1) for layer in cell.spec.model.carve_layers or (0, depth))
     steered = question.steered(cell.method) if isinstance(cell.method, Steering) else question
     search = cell.method if isinstance(cell.method, Opera) else None
-    (result,) = yield [steered.ask(search=search, watch=range(first, last + 1))]
-    answer = yield from cell.method(question)  # the same pass, so it is not run again
+    watched = steered.ask(search=search, watch=range(first, last + 1))
+    if question.style.thinking:  # a map for each of a thought's thousands of tokens would take gigabytes
+        watched = steered.look(edit=steered.steer, watch=watched.watch)
+    (result,) = yield [watched]
+    answer = yield from cell.method(question)  # without thinking the same pass, so it is not run again
     return dataclasses.replace(answer, focus=Focus(result.attention.mean((0, 1)), result.window))
 
 

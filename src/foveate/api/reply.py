@@ -22,6 +22,7 @@ class Reply:
     inactive: str | None  # why the method could not act
     images: tuple[Image, ...] = field(repr=False)
     focus: Focus | None = field(repr=False)
+    thought: str | None = field(default=None, repr=False)  # what a thinking model wrote before `text`
 
     @property
     def image(self) -> Image:

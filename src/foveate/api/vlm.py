@@ -23,6 +23,7 @@ from foveate.config.settings import CellSpec, Run, run_settings
 from foveate.errors import InputError
 from foveate.methods.base import Method
 from foveate.models.checkpoint.description import Checkpoint
+from foveate.models.checkpoint.thinking import check_thinking
 from foveate.plan.planner import Planner
 from foveate.report.write import table_frame, write_report
 from foveate.runs.execute import Loaded, execute, explain, load_checked
@@ -65,6 +66,7 @@ def wrap(network: Any, processor: Any, *overrides: str, config_dir: Path | str |
     ]
     presets = Presets((f"model={nearest.name}", *as_held, *overrides), config_dir)
     tiles = CellSpec.of(presets.config()).model.tiles
+    check_thinking(str(processor.chat_template or ""), CellSpec.of(presets.config()).protocol.style)
     if tiles != model.tiles:
         model = adapt(network, processor, tiles=tiles)
     return Vlm(Loaded(model, Checkpoint(Path(), uuid.uuid4().hex, shape)), presets, from_checkpoint=False)

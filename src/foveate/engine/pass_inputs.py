@@ -53,7 +53,7 @@ class PassInputs:
             torch.manual_seed(self._request.seed)
             output = model.network.generate(**self.tensors, **settings, **options)
         token_ids = output.sequences[0, self.tensors["input_ids"].shape[1] :].tolist()
-        return Generated(model.tokenizer.decode(token_ids), token_ids)
+        return Generated(model.reply_text(token_ids, self._request.style), token_ids)
 
     def _settings(self) -> dict[str, Any]:
         decoding, eos_ids = self.decoding, sorted(self._model.eos_ids)

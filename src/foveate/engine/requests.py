@@ -44,7 +44,7 @@ class SceneImage:
     def view(self, image: Image, style: InputFormat) -> View:
         image.load()
         is_untouched = any(image.im is own.im for own in self._images)
-        key = id(image.im), replace(style, template=None, system=None)
+        key = id(image.im), replace(style, template=None, system=None, thinking=False)
         if is_untouched and key in self._views:
             return self._views[key]
         view = self._model.view(image, style)
@@ -235,7 +235,7 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
     token_ids = [step.token for step in steps]
     return Result(
         token_ids=token_ids,
-        text=model.tokenizer.decode(token_ids),
+        text=model.reply_text(token_ids, request.style),
         window=prompt.views[prompt.watched].window if prompt.views else None,
         attention=attention,
         heads=heads,

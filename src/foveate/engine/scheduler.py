@@ -26,6 +26,7 @@ class Limits(NamedTuple):
 CPU_LIMITS = Limits(rows=128, prefill_tokens=1024, prefill_interval=1)
 GPU_LIMITS = Limits(rows=512, prefill_tokens=MAX_PREFILL_TOKENS, prefill_interval=8)
 FIRST_GUESS_TOKENS = 128  # of an answer's length, until one with the same token limit has ended
+LIMIT_PER_FIRST_GUESS = 8  # a limit of thousands is set for a thought, which is far longer than that
 STEPS_TO_RECOVER = 1000  # without running out of memory, after which halved limits are doubled again
 
 log = logging.getLogger(__name__)
@@ -170,7 +171,8 @@ class Scheduler:
         return pages * generation.width // len(generation.branches)  # a search begins with one branch
 
     def _expected_length(self, generation: Generation) -> int:
-        typical = self._typical_lengths.get(generation.max_new_tokens, FIRST_GUESS_TOKENS)
+        first_guess = max(FIRST_GUESS_TOKENS, generation.max_new_tokens // LIMIT_PER_FIRST_GUESS)
+        typical = self._typical_lengths.get(generation.max_new_tokens, first_guess)
         return min(generation.max_new_tokens, round(typical))
 
     def _make_room(self, pages: int, spared: set[Hashable]) -> bool:
@@ -189,6 +191,7 @@ class Scheduler:
                 continue
             if len(self.running) == 1:
                 break
+            self._expect_longer(self.running[-1])
             self._preempt()
         stepped = self._ledger.next_to_step(self.running)
         with self._ledger.stepping(stepped, Capacity(self.max_rows, self.pool.limit * PAGE_TOKENS)):
@@ -199,6 +202,12 @@ class Scheduler:
     def _pages_for_a_step(self) -> int:
         branches = [branch for generation in self.running for branch in generation.branches]
         return sum(self.pool.pages_to_extend(sequence, 1) for branch in branches for sequence in branch.sequences)
+
+    def _expect_longer(self, crowded_out: Generation) -> None:
+        """Answers have outgrown their room. Unless fewer are admitted from now on, many are begun again and again."""
+        limit = crowded_out.max_new_tokens
+        longest = max(len(each.branches[0].steps) for each in self.running if each.max_new_tokens == limit)
+        self._typical_lengths[limit] = max(self._expected_length(crowded_out), 2 * longest)
 
     def _preempt(self) -> None:
         """The youngest generation gives up its pages. It will start again, and choose the same tokens."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Layers = tuple[int, int]  # counted from 0, both ends included
+TOKENS_WITHOUT_THOUGHT = 128  # the most that a thinking model writes in a pass that is only watched
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,13 @@ class Question:
     def images(self) -> tuple[Image, ...]:
         return () if self.image is None else (self.image, *self.more_images)
 
+    @property
+    def direct_style(self) -> InputFormat:
+        """The style in which a thinking model answers at once, so that its first tokens are the answer's."""
+        return replace(self.style, thinking=False)
+
     def look(self, text: str | None = None, *, steps: int | None = None, **options: Any) -> Pass:
-        """A plain greedy pass over the images, to be watched. `options` are fields of Pass.
+        """A plain greedy pass over the images, without a thought, to be watched. `options` are fields of Pass.
 
         `images=` takes the place of the first image, and the others stay. `images=[]` makes a text-only pass.
         """
@@ -65,12 +71,14 @@ class Question:
         others = self.more_images if first else ()
         numbers = [1] * len(first) + list(range(2, len(others) + 2))
         text, wording = (self.text, self.wording) if text is None else (text, text)
-        plain = Pass([*first, *others], text, steps or self.max_new_tokens, self.style, numbers=numbers)
+        limit = min(self.max_new_tokens, TOKENS_WITHOUT_THOUGHT) if self.style.thinking else self.max_new_tokens
+        plain = Pass([*first, *others], text, steps or limit, self.direct_style, numbers=numbers)
         return replace(plain, **{"wording": wording} | options)
 
     def ask(self, *images: Image, **options: Any) -> Pass:
         """The pass that answers the question. `images`, if there are any, take the place of the first image."""
         settings: dict[str, Any] = {"decoding": self.decoding, "seed": self.seed, "edit": self.steer}
+        settings |= {"style": self.style, "steps": options.pop("steps", None) or self.max_new_tokens}
         if images:
             settings["images"] = images
         return self.look(**settings | options)

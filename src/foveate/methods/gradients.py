@@ -24,7 +24,7 @@ def attention_map(question: Question, layer: int, model: Model) -> tuple[NDArray
     """The mean over heads of A · max(0, dy/dA), for the last row of one layer."""
     views = [model.view(image, question.style) for image in question.images]
     view = views[0]
-    prompt = model.prompt(views, question.text, question.style)
+    prompt = model.prompt(views, question.text, question.direct_style)
     features = dict(zip(views, model.encode(views), strict=True))
     with torch.enable_grad():
         y, weights = _top_log_prob(model, prompt, features, layer)
@@ -42,7 +42,7 @@ def pixel_map(question: Question, general: str, stretch: bool, model: Model) -> 
         pixels = view.pixels.clone().requires_grad_()
         features = dict(zip(views, model.encode([replace(view, pixels=pixels), *views[1:]]), strict=True))
         for text in (question.text, general):
-            y, _ = _top_log_prob(model, model.prompt(views, text, question.style), features)
+            y, _ = _top_log_prob(model, model.prompt(views, text, question.direct_style), features)
             (gradient,) = torch.autograd.grad(y * LOSS_SCALE, pixels, retain_graph=True)
             norms.append(gradient[0].norm(dim=0).numpy())
     seen = question.image if stretch else question.image.crop(view.window)

@@ -14,6 +14,8 @@ from foveate.errors import InputError, check, check_flags, is_whole
 from foveate.methods.base import Method, Question, Steering
 from foveate.models.input_format import InputFormat
 
+THINKING_TOKENS = 8192  # for a thought and its answer together, whatever the task
+
 
 class Wording(NamedTuple):
     """A Question's text, short of the image and the settings."""
@@ -36,12 +38,17 @@ class Protocol:
 
     def __post_init__(self) -> None:
         check_flags(self, "rank_options")
+        if self.rank_options and self.style.thinking:
+            raise InputError("protocol.rank_options generates nothing, so it does not go with model.thinking=true")
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Protocol":
         protocol = config["protocol"]
-        style = InputFormat(**{key: protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")})
+        of_style = {key: protocol[key] for key in ("template", "system", "fit", "max_pixels", "snap")}
+        style = InputFormat(**of_style, thinking=config["model"].get("thinking", False))
         limit = config["max_new_tokens"]
+        if limit is None and style.thinking:
+            limit = THINKING_TOKENS
         limits = {task: default if limit is None else limit for task, default in protocol["max_new_tokens"].items()}
         for tokens in limits.values():
             check(is_whole(tokens, 1), "max_new_tokens", tokens, "a whole number from 1 up")

@@ -22,7 +22,7 @@ PRONOUN = re.compile(r"\b(i|me|my|you|your|he|him|his|she|her|hers|it|its|we|us|
 
 def ask_for_cues(question: Question) -> Plan[list[str]]:
     history = [(REQUEST.format(example), f"{LEAD_IN} {cues}.") for example, cues in EXAMPLES.items()]
-    chat = replace(question.style, template=None)
+    chat = replace(question.direct_style, template=None)
     request = question.look(REQUEST.format(question.wording), steps=MAX_TOKENS, images=[], style=chat, history=history)
     (reply,) = yield [request]
     return read_cues(reply.text)

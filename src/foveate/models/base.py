@@ -17,6 +17,7 @@ from foveate.errors import InputError
 from foveate.images import to_rgb
 from foveate.models.checkpoint.description import Shape
 from foveate.models.checkpoint.support import check_architecture, check_layout, has_deepstack, recurrent_layers
+from foveate.models.checkpoint.thinking import DOES_NOT_THINK
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.marks import Part, lay_out
@@ -24,6 +25,7 @@ from foveate.models.runtime.language import LanguageModel
 from foveate.models.text import PromptTokenizer
 from foveate.models.tiling import Tiling
 from foveate.records import Window
+from foveate.thoughts import EMPTY_THOUGHT_END, OPENING_TAG, opens_thought
 
 MAX_PADDED_SIDE = 8192  # a long, thin image is reduced before it is padded, or its square would take gigabytes
 
@@ -177,12 +179,20 @@ class Model:
         places = np.split(np.flatnonzero(ids == self.image_id), ends)[:-1]
         return Prompt(ids, self.positions(ids, views), tuple(views), tuple(places), order.index(0) if order else 0)
 
+    def reply_text(self, token_ids: list[int], style: InputFormat) -> str:
+        """What the model wrote. If the prompt opened a thought, so does this text, or a cut-off one would not show."""
+        return (OPENING_TAG if style.thinking else "") + self.tokenizer.decode(token_ids)
+
     def without_images(self, prompt: Prompt) -> Prompt:
         ids = prompt.ids[prompt.ids != self.image_id]
         return Prompt(ids, self.positions(ids, ()))
 
     def _render(self, placeholders: Sequence[str], message: list[Part], style: InputFormat, history: History) -> str:
         filled = self._fill_template(message, style, history)
+        if style.thinking and not opens_thought(filled):
+            raise InputError(DOES_NOT_THINK)
+        if opens_thought(filled) and not style.thinking:  # a pass that is only watched must begin with the answer
+            filled += EMPTY_THOUGHT_END
         rendered, *after_images = filled.split(self.processor.image_token)
         if len(after_images) != len(placeholders):
             counts = f"{len(after_images)} image tokens for {len(placeholders)} images"
@@ -203,7 +213,8 @@ class Model:
         for asked, replied in history:
             turns += [_turn("user", asked), _turn("assistant", replied)]
         turns.append(_turn("user", *message))
-        filled = self.processor.apply_chat_template(turns, add_generation_prompt=True, **self.template_variables)
+        variables = self.template_variables | ({"enable_thinking": True} if style.thinking else {})
+        filled = self.processor.apply_chat_template(turns, add_generation_prompt=True, **variables)
         if style.system is not None and style.system.strip() not in filled:
             raise InputError("this model's chat template leaves out system messages")
         return filled

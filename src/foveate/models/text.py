@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from foveate.errors import LONE_SURROGATE, NOT_TEXT, InputError
+from foveate.thoughts import THOUGHT_START
 
 SLOT = "\0"  # marks the place of the user's text in a rendered template
 
@@ -17,6 +18,9 @@ class PromptTokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._control = re.compile("|".join(re.escape(token) for token in tokenizer.get_added_vocab()))
+        special = {token: added.content for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+        self._special_tags = {token for token, text in special.items() if THOUGHT_START.match(text.replace("/", ""))}
+        self._special_others = special.keys() - self._special_tags
 
     def encode(self, render: Callable[[Sequence[str]], str], texts: Sequence[str]) -> list[int]:
         """The ids of `render(texts)`. Control tokens inside the texts, such as <image>, are spelled out instead."""
@@ -50,7 +54,10 @@ class PromptTokenizer:
         return whole[len(start) :]
 
     def decode(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
+        """Without special tokens, apart from the tags of a thought."""
+        if self._special_tags.isdisjoint(ids):
+            return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return self._tokenizer.decode([token for token in ids if token not in self._special_others]).strip()
 
     def _encode_start(self, text: str) -> list[int]:
         bos = self._tokenizer.bos_token

@@ -16,6 +16,7 @@ from foveate.errors import InputError
 from foveate.images import ImageSource
 from foveate.models.checkpoint.description import Checkpoint, Shape, locate
 from foveate.models.checkpoint.support import TILING_TYPES, recurrent_layers
+from foveate.models.checkpoint.thinking import chat_template, check_thinking
 from foveate.plan.cell import Cell, Item
 from foveate.store import sources
 from foveate.store.formats import v2
@@ -104,6 +105,7 @@ class Planner:
         cell.checkpoint = self._checkpoint or self._once((model.path, download), lambda: locate(model.path, download))
         if cell.checkpoint and not self._checkpoint:
             cell.checkpoint.check(needs_template=cell.spec.protocol.style.template is None)
+            check_thinking(chat_template(cell.checkpoint.processor_folder), cell.spec.protocol.style)
         if model.tiles and not model.family and model.type not in TILING_TYPES:
             raise InputError(f"model.tiles=true: a {model.type} model does not cut images into tiles")
         if cell.checkpoint:

@@ -157,6 +157,8 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
             "seconds": record.seconds,
             "solo_seconds": record.solo_seconds,
         }
+        if record.thought is not None:
+            line["thought"] = record.thought
         if sample.task == "caption":
             line["hallucinated"] = [mention.word for mention in judgement.mentions if mention.hallucinated]
         if judgement.reason:

@@ -24,6 +24,7 @@ from foveate.methods.protocol import Wording
 from foveate.models.base import Model
 from foveate.models.checkpoint.loading import load
 from foveate.records import Record
+from foveate.thoughts import split_thought
 
 if TYPE_CHECKING:
     from foveate.config.settings import RunSettings
@@ -94,8 +95,9 @@ def to_record(outcome: Outcome, hardware: str) -> Record:
     if outcome.error:
         raise outcome.error
     answer = checked_answer(outcome.value)
+    thought, prediction = split_thought(answer.text)
     return Record(
-        answer.text,
+        prediction,
         answer.token_ids,
         outcome.seconds,
         answer.box,
@@ -104,5 +106,6 @@ def to_record(outcome: Outcome, hardware: str) -> Record:
         answer.extra,
         solo_seconds=outcome.solo_seconds,
         hardware=hardware,
+        thought=thought,
         image_tokens=outcome.answering.image_tokens if outcome.answering else None,
     )

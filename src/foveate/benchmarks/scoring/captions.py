@@ -15,6 +15,7 @@ from foveate.benchmarks.formats.entries import read_text
 from foveate.benchmarks.scoring.questions import retrieval
 from foveate.benchmarks.scoring.replies import reply_span
 from foveate.errors import InputError
+from foveate.thoughts import is_unfinished
 
 WORD = re.compile(r"\w+")
 
@@ -85,6 +86,8 @@ def word_counts(caption: str) -> dict[str, float]:
 
 def judge_reply(sample: Sample, text: str, scorer: Scorer, judge: Callable[[str], Judgement]) -> Judgement:
     """Apply `judge` to the caption. The standard scorer gives it the reply alone, and the others all that was saved."""
+    if is_unfinished(text):  # as an empty caption, it would count as free of hallucination
+        return Judgement({}, unparsed=True)
     span = reply_span(text, sample.question)
     reply = text[span]
     if reply == text:

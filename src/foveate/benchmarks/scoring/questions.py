@@ -11,6 +11,7 @@ from foveate.benchmarks.scoring import published_rules, vqa, yes_no
 from foveate.benchmarks.scoring.choices import read_choice
 from foveate.benchmarks.scoring.replies import open_answer, reply_alone
 from foveate.benchmarks.scoring.targets import target_metrics
+from foveate.thoughts import is_unfinished
 
 UNSCORED = Judgement({})
 
@@ -24,6 +25,8 @@ class Questions(Benchmark):
     def judge_one(self, sample: Sample, prediction: str, scorer: Scorer) -> Judgement:
         if not sample.answers:
             return UNSCORED
+        if is_unfinished(prediction):  # a published scorer would find an answer in the thought
+            scorer = "standard"
         if sample.task == "open":
             return self._judge_open(sample, prediction, scorer)
         return self._judge_closed(sample, prediction, scorer)

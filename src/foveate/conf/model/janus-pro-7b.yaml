@@ -7,6 +7,7 @@ heads: 32
 parameters_billions: 7.4
 gpu_dtype: bfloat16
 tiles: false # this family has none
+thinking: false # true for a checkpoint whose prompt opens <think>
 
 # Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
 carve: {layers: [19, 23]} # ours

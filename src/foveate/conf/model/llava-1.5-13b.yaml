@@ -7,6 +7,7 @@ heads: 40
 parameters_billions: 13.35
 gpu_dtype: float16
 tiles: false # this family has none
+thinking: false # true for a checkpoint whose prompt opens <think>
 
 # Method defaults. "Ours" is LLaVA-1.5-7B's window scaled to this depth, with its strengths.
 carve: {layers: [20, 25]} # the paper's

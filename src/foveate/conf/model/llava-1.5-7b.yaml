@@ -7,6 +7,7 @@ heads: 32
 parameters_billions: 7.06
 gpu_dtype: float16
 tiles: false # this family has none
+thinking: false # true for a checkpoint whose prompt opens <think>
 
 # Method defaults, all from the papers or their released code.
 carve: {layers: [20, 25]}

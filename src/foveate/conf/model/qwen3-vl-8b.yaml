@@ -7,6 +7,7 @@ heads: 32
 parameters_billions: 8.77
 gpu_dtype: bfloat16
 tiles: false # this family has none
+thinking: false # true for a -Thinking checkpoint in `path`
 
 # Method defaults, all ours and not tuned: LLaVA-1.5-7B's windows scaled to this depth, with its strengths.
 carve: {layers: [22, 28]}

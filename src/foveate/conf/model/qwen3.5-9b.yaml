@@ -7,6 +7,7 @@ heads: 16
 parameters_billions: 9.4
 gpu_dtype: bfloat16
 tiles: false # this family has none
+thinking: false # true lets it reason before it answers
 
 # Method defaults, all ours and not tuned: the attention layers (3, 7, 11, ...) nearest to LLaVA-1.5-7B's windows.
 carve: {layers: [19, 27]}

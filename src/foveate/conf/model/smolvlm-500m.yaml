@@ -7,6 +7,7 @@ heads: 15
 parameters_billions: 0.507
 gpu_dtype: bfloat16
 tiles: false # true cuts an image into up to 16 tiles, as its own processor does
+thinking: false # true for a checkpoint whose prompt opens <think>
 
 # Method defaults, all ours: LLaVA-1.5-7B's windows, as the depth is the same. IAT loops here at the paper's 0.8.
 carve: {layers: [20, 25]}
