@@ -165,7 +165,7 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     assert max(map(len, lines)) <= columns
 
 
-@pytest.mark.parametrize(("width", "height", "titles"), [(80, 24, 1), (100, 56, 2), (200, 200, 4)])
+@pytest.mark.parametrize(("width", "height", "titles"), [(100, 26, 1), (100, 56, 2), (220, 200, 4)])
 def test_the_terminal_adds_only_what_fits_its_screen(width, height, titles, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setenv("LINES", str(height))

@@ -71,7 +71,7 @@ def _character(character: str) -> str:
     return f"(U+{ord(character):04X})"  # pdfLaTeX stops at a character that it has no glyph for
 
 
-def paper_file(table: Table, name: str = "") -> str:
+def paper_file(table: Table) -> str:
     return f"% Needs \\usepackage{{booktabs}}\n{as_float(table)}\n"
 
 
@@ -82,14 +82,13 @@ def appendix_file(tables: list[Table]) -> str:
     return head + "\n\n".join(map(_long_table, pieces)) + "\n"
 
 
-def as_float(table: Table, name: str = "") -> str:
+def as_float(table: Table) -> str:
     """In one column or across two, in the largest font that fits. Columns that still do not fit go below the others."""
     width = _names_width(table) + sum(width + COLUMN_GAP for width in table.widths(_as_wide))
     style = next((style for style in FLOAT_STYLES if width <= style.characters), FLOAT_STYLES[-1])
     pieces = table.within(style.characters - _names_width(table), _as_wide)
     spare_points = max(style.characters - width, 0) * CHARACTER_POINTS
     padding = min(PADDING + spare_points / (2 * (len(table.keys) + len(table.columns))), 2 * PADDING)
-    label = table.label
     floats = []
     for number, page in enumerate(_pages(pieces)):
         caption = _caption(table) if number == 0 else "Continued."
@@ -97,7 +96,7 @@ def as_float(table: Table, name: str = "") -> str:
             rf"\begin{{{style.environment}}}[tp]",
             r"\centering",
             rf"\caption{{{caption}}}",
-            rf"\label{{tab:{label}}}" if number == 0 else rf"\label{{tab:{label}-{number + 1}}}",
+            rf"\label{{tab:{table.label}}}" if number == 0 else rf"\label{{tab:{table.label}-{number + 1}}}",
             rf"\medskip{style.font}\setlength{{\tabcolsep}}{{{padding:.1f}pt}}",
             "\n\\par\\medskip\n".join(map(_tabular, page)),
             rf"\end{{{style.environment}}}",
