@@ -38,6 +38,7 @@ NOT_FOR_QUESTIONS = (
     "pictures",
     "logger",
     "reuse",
+    "resume",
     "reference",
     "label",
     "columns",

@@ -76,13 +76,13 @@ class Vlm:
     """A model, ready for any method. Made by `load` or `wrap`."""
 
     def __init__(self, loaded: Loaded, presets: Presets, from_checkpoint: bool) -> None:
-        from foveate.api.fingerprint import Fingerprint
+        from foveate.models.runtime.snapshot import Snapshot  # imports torch
 
         self.model: Model = loaded.model
         self._checkpoint = loaded.checkpoint
         self._presets = presets
         self._loaded_as = _how_loaded(presets.config())
-        self._fingerprint = Fingerprint(self.model) if from_checkpoint else None
+        self._snapshot = Snapshot(self.model.network, whole_of=self.model) if from_checkpoint else None
 
     @overload
     def ask(
@@ -181,9 +181,9 @@ class Vlm:
 
     def _check_as_loaded(self) -> None:
         """A store knows a model by its checkpoint, so only the checkpoint's own answers may enter it."""
-        if self._fingerprint is None:
+        if self._snapshot is None:
             raise InputError("a wrapped model may change between calls, so it cannot use a store")
-        change = self._fingerprint.first_change(self.model)
+        change = self._snapshot.first_change()
         if change:
             raise InputError(
                 f"{change} changed after foveate.load, so this model cannot use a store: "

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+if TYPE_CHECKING:
+    from foveate.models.base import Model
+
 SAMPLE_STRIDE = 251  # a prime below the width of any real layer, so that every row of a matrix is sampled
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
 
 Patches = dict[tuple[Any, str, Hashable], Any]
@@ -16,16 +20,29 @@ Patches = dict[tuple[Any, str, Hashable], Any]
 class Snapshot:
     """It is checked after every Call, so it walks the network once, and then looks only at the lists that it made."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, whole_of: "Model | None" = None) -> None:
+        """`whole_of` adds a slower look at every weight and setting of the network's model."""
         self._modules = list(network.modules())
         self._children = _children(self._modules)
         self._patches = _patches_on(self._modules)
         self._weights = _Weights(self._modules)
+        self._model = whole_of
+        self._parts = _parts(whole_of) if whole_of else {}
 
     def is_intact(self) -> bool:
+        return self.first_change() is None
+
+    def first_change(self) -> str | None:
+        """What differs now, in words."""
         if _children(self._modules) != self._children:
-            return False
-        return _patches_on(self._modules) == self._patches and self._weights.are_intact()
+            return "a module"
+        if _patches_on(self._modules) != self._patches:
+            return "a hook"
+        now = _parts(self._model) if self._model else {}
+        for name in self._parts | now:
+            if self._parts.get(name) != now.get(name):
+                return name
+        return None if self._weights.are_intact() else "a weight"
 
     def end_training(self) -> None:
         """As `network.eval()`, which takes longer than all the checks."""
@@ -107,6 +124,39 @@ def _patches_on(modules: Sequence[nn.Module]) -> Patches:
             if getattr(hook, "__module__", None) != "transformers.utils.output_capturing":
                 patches[owner, table, key] = hook
     return patches
+
+
+def _parts(model: "Model") -> dict[str, object]:
+    """The state of each part of a model that can change its answers, by a name that a message can use."""
+    network, processor = model.network, model.processor
+    parts: dict[str, object] = {
+        "the config": network.config.to_dict(),
+        "the generation config": network.generation_config.to_dict(),
+        "the processor": (processor.image_processor.to_dict(), processor.chat_template, len(processor.tokenizer)),
+        "the adapter": _attributes(model),
+    }
+    for name, module in network.named_modules(prefix="network"):
+        parts[f"the module {name}"] = (type(module), type(module).forward, _attributes(module))
+    for name, tensor in [*network.named_parameters(), *network.named_buffers()]:
+        parts[f"the weights {name}"] = (tensor.dtype, tensor.device, _checksum(tensor))
+    return parts
+
+
+def _checksum(tensor: Tensor) -> int:
+    """From the exact sums of the bits in each row and each column, so that the weights stay on their device."""
+    bits = torch.atleast_2d(tensor.data.view(INTEGERS[tensor.element_size()])).flatten(1)
+    return hash(torch.cat([bits.sum(0), bits.sum(1)]).cpu().numpy().tobytes())
+
+
+def _attributes(holder: Any) -> dict[str, object]:
+    """An object's own numbers, texts and patched methods."""
+    found = {}
+    for name, value in vars(holder).items():
+        is_setting = isinstance(value, int | float | str) and not name.startswith("_") and name != "training"
+        is_patch = callable(value) and callable(getattr(type(holder), name, None))
+        if is_setting or is_patch:
+            found[name] = value
+    return found
 
 
 def _children(modules: Sequence[nn.Module]) -> list[nn.Module | None]:
