@@ -83,7 +83,7 @@ def test_the_experiment_runs_all_twelve(here, checkpoints):
         ("mmvp", "Options", "green or orange", "`Options` holds neither"),
         ("mmvp", "Index", None, "`Index` is empty"),
         ("scienceqa", "answer", 9, "`answer` is 9"),
-        ("docvqa", "answers", None, "no reference.*column `answers`"),
+        ("docvqa", "answers", None, "no right answer.*column `answers`"),
         ("docvqa", "question", ["Who?"], "`question` must be text"),
         ("mme_realworld_lite", "bytes", "photos/1.jpg", "`bytes` holds 'photos/1.jpg'"),
         ("hallusionbench", "set_id", ..., "'set_id' is undefined"),

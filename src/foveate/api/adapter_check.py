@@ -29,7 +29,7 @@ class Trial(NamedTuple):
     text: str
 
 
-class Reference(NamedTuple):
+class Expected(NamedTuple):
     """What `generate` answers."""
 
     token_ids: list[int]
@@ -45,17 +45,17 @@ def check_adapter(model: Model) -> list[str]:
         Trial("a second question on it", [wide], "Is there a dog?"),
         Trial("two images", [tall, wide], "Please describe the picture in detail."),
     ]
-    differences, references = [], []
+    differences, expectations = [], []
     for trial in trials:
         inputs = _processor_inputs(model, trial)
         differences += [f"{trial.name}: {found}" for found in _compare_inputs(model, trial, inputs)]
-        references.append(_generate(model, inputs))
-    results = _run_together(model, trials, references)
+        expectations.append(_generate(model, inputs))
+    results = _run_together(model, trials, expectations)
     tolerance = TOLERANCE[model.dtype]
     if getattr(model.network, "is_quantized", False):
         tolerance = max(tolerance, QUANTISED_TOLERANCE)
-    for trial, reference, result in zip(trials, references, results, strict=True):
-        differences += [f"{trial.name}: {found}" for found in _compare_answers(result, reference, tolerance)]
+    for trial, expected, result in zip(trials, expectations, results, strict=True):
+        differences += [f"{trial.name}: {found}" for found in _compare_answers(result, expected, tolerance)]
     return differences
 
 
@@ -91,7 +91,7 @@ def _compare_inputs(model: Model, trial: Trial, inputs: Any) -> list[str]:
 
 
 @torch.inference_mode()
-def _generate(model: Model, inputs: Any) -> Reference:
+def _generate(model: Model, inputs: Any) -> Expected:
     output = model.network.generate(
         **inputs.to(model.device, model.dtype),
         max_new_tokens=NEW_TOKENS,
@@ -105,14 +105,14 @@ def _generate(model: Model, inputs: Any) -> Reference:
     log_probs = torch.cat(output.logits).float().log_softmax(-1).cpu()
     tracked = log_probs.topk(LIKELIEST).indices.unique()
     token_ids = output.sequences[0, -len(log_probs) :].tolist()
-    return Reference(token_ids, tuple(tracked.tolist()), log_probs[:, tracked].numpy())
+    return Expected(token_ids, tuple(tracked.tolist()), log_probs[:, tracked].numpy())
 
 
-def _run_together(model: Model, trials: Sequence[Trial], references: Sequence[Reference]) -> list[Result]:
+def _run_together(model: Model, trials: Sequence[Trial], expectations: Sequence[Expected]) -> list[Result]:
     """In one batch, where the first two trials share a prefix."""
     passes = []
-    for trial, reference in zip(trials, references, strict=True):
-        passes.append(Pass(trial.images, trial.text, NEW_TOKENS, track=reference.tracked))
+    for trial, expected in zip(trials, expectations, strict=True):
+        passes.append(Pass(trial.images, trial.text, NEW_TOKENS, track=expected.tracked))
     scene = Scene(lambda: trials[0].images[0], [(None, partial(_ask, passes))])
     (outcome,) = (outcome for batch in Engine(model).run([scene]) for outcome in batch)
     if outcome.error:
@@ -124,10 +124,10 @@ def _ask(passes: Sequence[Pass], _: Image.Image) -> Plan[list[Result]]:
     return (yield passes)
 
 
-def _compare_answers(result: Result, reference: Reference, tolerance: float) -> list[str]:
-    ours, theirs = result.token_ids, reference.token_ids
+def _compare_answers(result: Result, expected: Expected, tolerance: float) -> list[str]:
+    ours, theirs = result.token_ids, expected.token_ids
     steps = min(_shared(ours, theirs) + 1, len(ours), len(theirs))  # those that follow the same tokens
-    gap = np.abs(result.log_probs[:steps] - reference.log_probs[:steps]).max()
+    gap = np.abs(result.log_probs[:steps] - expected.log_probs[:steps]).max()
     if gap <= tolerance:
         return []
     return [f"log-probabilities differ from generate's by {gap:.3f}; the tokens are {ours} against {theirs}"]

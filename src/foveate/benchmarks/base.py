@@ -25,7 +25,7 @@ class Sample:
     image: ImageSource | None  # the first, if there are several
     question: str  # without options or answer instruction; empty for a caption that takes the protocol's prompt
     task: Task = "open"
-    answers: tuple[str, ...] = ()  # references; the letter for a choice; the true objects for a caption
+    answers: tuple[str, ...] = ()  # right answers; the letter for a choice; the true objects for a caption
     options: tuple[str, ...] = ()  # of a choice, in the order A, B, ...
     split: str = ""  # a part that is also reported on its own
     target: tuple[Box, ...] = ()  # where the things that the question is about lie in the image

@@ -133,7 +133,7 @@ class Custom(Described):
         prompt = entry.optional("question") or self._default_question
         if not self.verbatim:
             prompt = question_files.without_image_mark(prompt)
-        objects = question_files.references(entry)
+        objects = question_files.truths(entry)
         if self._vocabulary:
             objects = self._vocabulary.truth(objects, entry.where)
         if entry.get("objects") in ([], "[]"):
@@ -180,7 +180,7 @@ def _usual_task(entries: list[Entry], parts: list[Parts]) -> Task:
     if any(each.options for each in parts):
         return "open"
     answers = {tidy(answer) for each in parts for answer in each.answers}
-    only_labels = not any(map(question_files.references, entries))  # as an `answer`, 0 or 1 may be a count
+    only_labels = not any(map(question_files.truths, entries))  # as an `answer`, 0 or 1 may be a count
     binary = answers <= yes_no.WORDS.keys() or (only_labels and answers <= BINARY_LABELS.keys())
     return "yes_no" if answers and binary else "open"
 

@@ -67,8 +67,8 @@ class Iiw400(SetWithFetchedImages):
         captions = [reply_alone(text) if scorer == "standard" else text for text in predictions]
         counts = [word_counts(caption) | _repetition(caption) for caption in captions]
         if self._bertscore:
-            references = [sample.answers[0] for sample in samples]
-            for own, match in zip(counts, self._bertscore.of(captions, references), strict=True):
+            truths = [sample.answers[0] for sample in samples]
+            for own, match in zip(counts, self._bertscore.of(captions, truths), strict=True):
                 own |= {"bert_precision": match.precision, "bert_recall": match.recall, "bert_f1": match.f1}
         return [Judgement(own) for own in counts]
 

@@ -181,7 +181,7 @@ class Table(Described):
         answers = tuple(filter(None, (answer.strip() for answer in texts_in(entry, self.answer))))
         try:
             if not answers:
-                raise entry.error("there is no reference; a hidden test set cannot be scored here")
+                raise entry.error("there is no right answer; a hidden test set cannot be scored here")
             return checked_answers(answers, task, options, self.match, entry)
         except InputError as error:
             raise InputError(f"{error} (column `{self.answer}`)") from error

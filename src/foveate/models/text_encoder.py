@@ -34,7 +34,7 @@ class TextEncoder:
 
     @torch.inference_mode()
     def match(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, float]]:
-        """The precision and recall of each text against its reference. An empty text scores 0."""
+        """The precision and recall of each text against its right answer. An empty text scores 0."""
         encoded = self._encode(sorted({text for pair in pairs for text in pair if text}, key=lambda t: (len(t), t)))
         matches = []
         for pair in pairs:

@@ -24,7 +24,7 @@ QUESTIONS = ("question", "query", "prompt", "text", "input", "instruction")
 IMAGES = ("image", "image_path", "image_name", "image_file", "image_source", "image_id", "file_name", "filename", "img")
 SPLITS = ("category", "split")
 REPLIES = ("prediction", "response", "pred", "predict", "output", "model_answer", "model_output", "ans", "caption")
-LONE_REPLIES = ("answer", "text")  # beside other fields, these may be the reference and the question
+LONE_REPLIES = ("answer", "text")  # beside other fields, these may be the right answer and the question
 BOOKKEEPING = ("", *IDS, "image_id", *SPLITS, "answer_id", "model_id", "metadata")  # pandas' row numbers have no name
 
 # lmms-eval logs a row's id only among the details of some metrics.
@@ -146,7 +146,7 @@ def _reply_names(form: Format, present: list[str]) -> tuple[str, ...]:
     others = [field for field in present if field not in (*BOOKKEEPING, *named)]
     if not named and len(others) == 1 and others[0] in LONE_REPLIES:
         return (others[0],)
-    # Beside `generated_caption`, `caption` may be the reference.
+    # Beside `generated_caption`, `caption` may be the right answer.
     return (*named, *(field for field in others if field.rpartition("_")[2] in named and not field.startswith("gt_")))
 
 

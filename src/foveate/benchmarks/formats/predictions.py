@@ -36,7 +36,7 @@ def read_predictions(
     pairs, left_out = Matcher(benchmark, samples, path).match(predictions)
     is_perfect = all(prediction.reply in sample.answers for prediction, sample in pairs)
     if is_perfect and (form.name, form.reply) == (PLAIN.name, "output") and not (chosen and chosen.reply):
-        raise InputError(f"{path}: `output` only repeats the references; if it is the reply, set reply_field=output")
+        raise InputError(f"{path}: `output` only repeats the right answers; if it is the reply, set reply_field=output")
     matched_by = f"`{form.ids[0]}`" if form.ids else "their questions or images"
     notes = [f"read as {form.name}: replies from `{form.reply}`, matched by {matched_by}"]
     if left_out:

@@ -15,7 +15,7 @@ from foveate.benchmarks.scoring.vqa import tidy
 # The first of these that a file has counts.
 IDS = ("id", "question_id", "index")
 QUESTIONS = ("question", "text", "query", "prompt")
-LABELS = ("label", "gt_answer")  # the reference, in a file that has none of ANSWERS
+LABELS = ("label", "gt_answer")  # the right answer, in a file that has none of ANSWERS
 BINARY_LABELS = {"1": "yes", "0": "no"}
 
 ANSWERS = re.compile(r"answer(_?\d+)?|answers|objects")
@@ -38,7 +38,7 @@ class Parts(NamedTuple):
 
 def question_parts(entry: Entry) -> Parts:
     """The question without what the protocol adds itself: the image's place and the answer instruction."""
-    question, answers = first_of(entry, QUESTIONS), references(entry)
+    question, answers = first_of(entry, QUESTIONS), truths(entry)
     if not answers and not any(map(ANSWERS.fullmatch, entry)):
         label = next((key for key in LABELS if key in entry), None)
         answers = tuple(filter(None, values_in(entry, label))) if label else ()
@@ -50,7 +50,7 @@ def question_parts(entry: Entry) -> Parts:
 
 
 def verbatim_parts(entry: Entry) -> Parts:
-    return Parts(entry.optional("question"), references(entry), _options(entry))
+    return Parts(entry.optional("question"), truths(entry), _options(entry))
 
 
 def first_of(entry: Entry, keys: tuple[str, ...]) -> str:
@@ -61,7 +61,7 @@ def without_image_mark(question: str) -> str:
     return IMAGE_MARK.sub("", question).strip()
 
 
-def references(entry: Entry) -> tuple[str, ...]:
+def truths(entry: Entry) -> tuple[str, ...]:
     return tuple(filter(None, _cells(entry, ANSWERS)))
 
 
@@ -88,7 +88,7 @@ def inline_options(question: str) -> tuple[str, tuple[str, ...]]:
 def checked_answers(
     answers: tuple[str, ...], task: str, options: tuple[str, ...], match: str, entry: Entry
 ) -> tuple[str, ...]:
-    """A row's references in the form that its task needs."""
+    """A row's right answers in the form that its task needs."""
     if task == "choice":
         if not 2 <= len(options) <= len(LETTERS):
             raise entry.error(f"a choice needs 2 to 26 options, not {len(options)}; in one cell, write `red|blue`")

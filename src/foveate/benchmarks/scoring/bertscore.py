@@ -50,8 +50,8 @@ class BertScore:
             raise InputError(f"dataset.bert={self._model} is not an encoder such as BERT")
         check(self._layer <= depth, "dataset.bert_layer", self._layer, f"at most the {depth} blocks of {self._model}")
 
-    def of(self, captions: Sequence[str], references: Sequence[str]) -> list[Match]:
-        pairs = [(caption.strip(), reference.strip()) for caption, reference in zip(captions, references, strict=True)]
+    def of(self, captions: Sequence[str], truths: Sequence[str]) -> list[Match]:
+        pairs = [(caption.strip(), truth.strip()) for caption, truth in zip(captions, truths, strict=True)]
         kept = self._kept
         new = [pair for pair in dict.fromkeys(pairs) if key_of(*pair) not in kept.values]
         if new:

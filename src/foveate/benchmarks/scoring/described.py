@@ -97,12 +97,12 @@ class Described(Questions):
 
 
 def _equals_any(sample: Sample, answer: str) -> Judgement:
-    references = set(map(tidy, sample.answers))
+    truths = set(map(tidy, sample.answers))
     reading = tidy(answer) or None
-    if reading not in references and references <= yes_no.WORDS.keys():  # among other questions
-        references = {yes_no.WORDS[reference] for reference in references}
+    if reading not in truths and truths <= yes_no.WORDS.keys():  # among other questions
+        truths = {yes_no.WORDS[truth] for truth in truths}
         reading = yes_no.read_yes_no(answer, sample.question)
-    return scored(float(reading in references), reading)
+    return scored(float(reading in truths), reading)
 
 
 def _shares(scores: Mapping[str, float | None], groups: Mapping[str, str]) -> dict[str, tuple[float, float]]:

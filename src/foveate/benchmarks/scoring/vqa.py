@@ -51,15 +51,15 @@ def normalize(text: str, official: bool) -> str:
 
 
 @lru_cache(CACHED)
-def _votes(references: tuple[str, ...], official: bool) -> Counter[str]:
-    return Counter(normalize(reference, official) for reference in references)
+def _votes(truths: tuple[str, ...], official: bool) -> Counter[str]:
+    return Counter(normalize(truth, official) for truth in truths)
 
 
-def accuracy(prediction: str, references: tuple[str, ...], official: bool) -> float:
-    matches, total = _votes(references, official)[normalize(prediction, official)], len(references)
+def accuracy(prediction: str, truths: tuple[str, ...], official: bool) -> float:
+    matches, total = _votes(truths, official)[normalize(prediction, official)], len(truths)
     if not official:
         return min(0.3 * matches, 1.0)
-    # The mean of min(1, matches among the others / 3), with each reference left out in turn.
+    # The mean of min(1, matches among the others / 3), with each right answer left out in turn.
     return (matches * min(matches - 1, 3) + (total - matches) * min(matches, 3)) / (3 * total)
 
 

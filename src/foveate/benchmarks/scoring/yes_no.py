@@ -6,7 +6,7 @@ from functools import lru_cache
 from foveate.benchmarks.scoring.replies import asking_line, marked_answer, statements
 from foveate.benchmarks.scoring.vqa import CACHED
 
-# Answers that are yes or no when they stand alone, in a reply or as a reference.
+# Answers that are yes or no when they stand alone, in a reply or as a right answer.
 WORDS = {
     **dict.fromkeys(("yes", "true", "是", "是的", "有", "有的", "对", "对的"), "yes"),
     **dict.fromkeys(("no", "false", "否", "不", "不是", "不是的", "没有", "无", "不对", "错"), "no"),
