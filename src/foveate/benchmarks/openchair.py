@@ -135,8 +135,8 @@ class OpenChair(JudgedBenchmark, QuestionSet):
             "openchair": 100 * ratio(absent, absent + totals["present_objects"]),
             "unsure": 100 * ratio(totals["unsure_objects"], objects),
             "unreadable": 100 * ratio(totals["unreadable_objects"], objects),
-            "objects": ratio(objects, totals["captions"]),
             **caption_metrics(totals),
+            "objects": ratio(objects, totals["captions"]),
         }
 
     @property
