@@ -13,6 +13,7 @@ from foveate.engine.searches import Search
 from foveate.errors import InputError, check, check_flags, is_whole
 from foveate.methods.base import Method, Question, Steering
 from foveate.models.input_format import InputFormat
+from foveate.models.marks import numbers_named
 
 THINKING_TOKENS = 8192  # for a thought and its answer together, whatever the task
 
@@ -71,6 +72,8 @@ class Protocol:
         """Put a sample's question into the words that the model gets, unless its benchmark has its own `prompt`."""
         question = question or self.caption
         if options and self.rank_options:
+            if numbers_named(" ".join(options)):
+                raise InputError("protocol.rank_options ranks the texts of options, and this dataset's may be images")
             return Wording(question, question, self.max_new_tokens[task], options)
         if prompt:
             return Wording(prompt, question, self.max_new_tokens[task])
