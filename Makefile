@@ -71,6 +71,7 @@ calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(filter-out 
 
 bench: $(VENV)/has-hub
 	PYTHONPATH=reference $(BIN)/python scripts/bench.py $(ARGS)
+	$(if $(ARGS),,PYTHONPATH=reference $(BIN)/python scripts/bench_edits.py)
 
 $(BENCHES:%=bench-%): bench-%: $(VENV)/has-hub
 	PYTHONPATH=reference $(BIN)/python scripts/bench_$*.py $(ARGS)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from foveate.engine import hook_calls
 from foveate.engine.edits import Edit, edit_key, overrides
-from foveate.engine.hook_calls import call
 from foveate.errors import InputError
 from foveate.models.base import Model
 from foveate.models.inputs import Features, View
@@ -39,7 +39,7 @@ def encode(model: Model, view: View, edits: Sequence[Edit]) -> Features:
 
 def _edit_mlp(edit: Edit, layer: int, changes: list[Tensor], mlp: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
     tiles = output.reshape(-1, *output.shape[-2:])
-    edited = call(edit, "tower_mlp_output", (tiles.clone(), layer), tiles.shape).to(tiles)
+    edited = hook_calls.call(edit, "tower_mlp_output", (tiles.clone(), layer), tiles.shape).to(tiles)
     changes.append((edited != tiles).any())
     return edited.reshape(output.shape)
 
