@@ -109,17 +109,19 @@ def read_entries(path: Path, header: Collection[str] = ()) -> list[Entry]:
     if path.is_file() and suffix not in JSON_SUFFIXES:
         kinds = ".csv, .tsv, .xlsx, .json or .jsonl" if header else ".json or .jsonl"
         raise InputError(f"{path} is not a {kinds} file")
-    return json_entries(read_json(path), path)
+    return _json_entries(path, header)
 
 
-def json_entries(values: list[tuple[int, Any]], path: Path) -> list[Entry]:
-    """The entries of JSON Lines, of one list, or of the list that one object holds under a usual name."""
-    if len(values) == 1:
-        _, whole = values[0]
-        lists = [whole.get(name) for name in LIST_NAMES] if isinstance(whole, dict) else [whole]
-        for records in lists:
-            if isinstance(records, list):
-                return [Entry(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
+def _json_entries(path: Path, header: Collection[str]) -> list[Entry]:
+    """From JSON Lines, from one list, or from one object that holds such a list or maps ids to entries."""
+    values = read_json(path)
+    whole = values[0][1] if len(values) == 1 else None
+    for records in [whole.get(name) for name in LIST_NAMES] if isinstance(whole, dict) else [whole]:
+        if isinstance(records, list):
+            return [Entry(record, f"{path}, record {number}") for number, record in enumerate(records, 1)]
+    if header and isinstance(whole, dict) and set(header).isdisjoint(map(field_name, whole)):
+        fields = {key: value if isinstance(value, dict) else {"text": value} for key, value in whole.items()}
+        return [Entry(fields[key] | {"id": key}, f"{path}, key {key[:60]}") for key in whole]
     return [Entry(value, f"{path}, line {line}") for line, value in values]
 
 
@@ -214,12 +216,8 @@ def _find_header(rows: list[_Header], wanted: Collection[str], path: Path) -> _H
     if not candidates:
         names = some(f"`{name}`" for name in wanted)
         raise InputError(f"{path} has no header with a column named {names} in its first {HEADER_WITHIN_ROWS} rows")
-    header = max(candidates, key=lambda row: len(_filled(row.names)))
-    repeated = [name for name, times in Counter(_filled(header.names)).items() if times > 1]
+    header = max(candidates, key=lambda row: sum(map(bool, row.names)))
+    repeated = [name for name, times in Counter(header.names).items() if name and times > 1]
     if repeated:
         raise InputError(f"{path} has more than one column named {some(repeated)}")
     return header
-
-
-def _filled(names: list[str]) -> list[str]:
-    return [name for name in names if name]

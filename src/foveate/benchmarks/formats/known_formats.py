@@ -3,18 +3,10 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from foveate.benchmarks.base import ImportedReply, Task, some
-from foveate.benchmarks.formats.entries import (
-    JSON_SUFFIXES,
-    LIST_NAMES,
-    Entry,
-    field_name,
-    json_entries,
-    read_entries,
-    read_json,
-)
+from foveate.benchmarks.formats.entries import Entry, field_name, read_entries
 from foveate.benchmarks.formats.mme_files import read_answer_folder
 from foveate.errors import InputError
 
@@ -105,13 +97,14 @@ class Fields(NamedTuple):
 def read_file(path: Path, task: Task, chosen: Fields | None = None) -> tuple[Format, list[ImportedReply]]:
     """The file's format, with the fields that were really read, and its predictions."""
     chosen = Fields(*(field and field_name(str(field)) for field in chosen or ()))
-    entries = _entries(path, chosen)
+    usual = [*IDS, "image_id", "doc_id", *REPLIES, *LONE_REPLIES, *filter(None, chosen)]
+    entries = read_answer_folder(path) if path.is_dir() else read_entries(path, usual)
     if not entries:
         raise InputError(f"{path} holds no predictions")
     present = list(dict.fromkeys(field for entry in entries for field in entry))
     fitting = (each for each in FORMATS if {*each.marks, each.reply} <= {*present, ""} and each.task in (None, task))
     form = next(fitting, PLAIN)
-    entries = [each for entry in entries for each in form.unpack(entry)]
+    entries = [_flattened(each) for entry in entries for each in form.unpack(entry)]
     reply = _one_field("reply", chosen.reply, _reply_names(form, present), entries)
     if not reply:
         raise InputError(f"{path}: none of its fields ({some(present, 20)}) is known as a reply: set reply_field=")
@@ -124,21 +117,6 @@ def read_file(path: Path, task: Task, chosen: Fields | None = None) -> tuple[For
         ids = held((_one_field("id", chosen.id, held(IDS) or held(("image_id",)), entries),))
     form = Format(form.name, form.marks, reply, ids, held(form.question), held(form.image), held(form.split))
     return form, [_prediction(entry, form) for entry in entries]
-
-
-def _entries(path: Path, chosen: Fields) -> list[Entry]:
-    if path.is_dir():
-        return read_answer_folder(path)
-    usual = [*IDS, "image_id", *REPLIES, *LONE_REPLIES, *filter(None, chosen)]
-    if path.suffix.lower() not in JSON_SUFFIXES:
-        return read_entries(path, usual)
-    values = read_json(path)
-    match values:
-        # The file's only object maps ids to replies, rather than being its only entry.
-        case [(_, dict(whole))] if {*usual, *LIST_NAMES, "doc_id"}.isdisjoint(map(field_name, whole)):
-            fields = {key: value if isinstance(value, dict) else {"prediction": value} for key, value in whole.items()}
-            return [Entry(fields[key] | {"id": key}, f"{path}, key {key[:60]}") for key in whole]
-    return json_entries(values, path)
 
 
 def _reply_names(form: Format, present: list[str]) -> tuple[str, ...]:
@@ -162,19 +140,19 @@ def _one_field(role: str, chosen: str | None, names: tuple[str, ...], entries: l
 
 
 def _is_held(field: str, entries: list[Entry]) -> bool:
-    return bool(field) and any(_value(entry, field) is not None for entry in entries)
+    return bool(field) and any(entry.get(field) is not None for entry in entries)
 
 
-def _value(entry: Entry, field: str) -> Any:
-    """A field, or with a dot in its name a field of a nested object. None if there is none."""
-    outer, dot, inner = field.partition(".")
-    if dot and isinstance(entry.get(outer), dict):
-        return Entry(entry[outer], entry.where).get(inner)
-    return entry.get(field)
+def _flattened(entry: Entry) -> Entry:
+    """With the fields of its nested objects, under names such as `doc.question`."""
+    for outer, nested in list(entry.items()):
+        if isinstance(nested, dict):
+            entry.update((f"{outer}.{field_name(inner)}", value) for inner, value in nested.items())
+    return entry
 
 
 def _prediction(entry: Entry, form: Format) -> ImportedReply:
-    reply = _value(entry, form.reply) if "." in form.reply else entry[form.reply]
+    reply = entry[form.reply]
     while isinstance(reply, list) and len(reply) == 1:  # lmms-eval keeps a list, in case of several attempts
         reply = reply[0]
     reply = None if reply is None else entry.as_text(form.reply, reply)
@@ -188,7 +166,7 @@ def _prediction(entry: Entry, form: Format) -> ImportedReply:
 
 def _text(entry: Entry, fields: tuple[str, ...]) -> str:
     for field in fields:
-        value = _value(entry, field)
+        value = entry.get(field)
         if value is not None and not isinstance(value, list | dict):
             return entry.as_text(field, value).strip()
     return ""

@@ -19,6 +19,7 @@ from foveate.thoughts import with_opening_tags
 SAME_WORDS = {"imange": "image", "an": "a"}  # copies of POPE differ in these
 STOP = "|"  # stands for any mark that ends a sentence
 CONTENT_HASH = re.compile(r"[0-9a-f]{24}")  # the name of an image that foveate unpacked from the hub
+DECIMAL_ID = re.compile(r"(\d+)[.,]0+")
 LONGEST_IMAGE_NAME = 1000  # anything longer is the image itself
 
 Pair = tuple[ImportedReply, Sample]
@@ -54,7 +55,7 @@ class Matcher:
     def __init__(self, benchmark: Benchmark, samples: Sequence[Sample], path: Path) -> None:
         self.path = path
         self._benchmark, self._samples = benchmark, samples
-        self._by_id = {sample.id: sample for sample in samples}
+        self._by_id = _grouped(samples, lambda sample: plain_id(sample.id).lower())
         self._by_split = _grouped(samples, lambda sample: sample.split.lower())
 
     def match(self, predictions: list[ImportedReply]) -> tuple[list[Pair], list[str]]:
@@ -96,10 +97,8 @@ class Matcher:
         raise self._error(f"{self.path} has ids that the dataset lacks (its ids look like {example}): {some(names)}")
 
     def _with_id(self, key: str) -> Sample | None:
-        if key in self._by_id:
-            return self._by_id[key]
-        similar = self._by_plain_id.get(plain_id(key).lower(), [])
-        return similar[0] if len(similar) == 1 else None
+        similar = self._by_id.get(plain_id(key).lower(), [])
+        return next((sample for sample in similar if sample.id == key or len(similar) == 1), None)
 
     def _on_image(self, prediction: ImportedReply, taken: set[str]) -> Sample | None:
         """The question tells an image's samples apart. Any prompt may ask for a caption."""
@@ -145,10 +144,6 @@ class Matcher:
         return InputError(f"{problem}; {advice}" if advice else problem)
 
     @cached_property
-    def _by_plain_id(self) -> dict[str, list[Sample]]:
-        return _grouped(self._samples, lambda sample: plain_id(sample.id).lower())
-
-    @cached_property
     def _by_image(self) -> dict[str, list[Sample]]:
         return _grouped(self._samples, lambda sample: image_key(self._benchmark.image_name(sample)))
 
@@ -163,7 +158,7 @@ def _grouped(samples: Sequence[Sample], key: Callable[[Sample], str]) -> dict[st
 
 def plain_id(key: str) -> str:
     """pandas writes 13 as 13.0 once a column has held an empty cell."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", key)
+    return whole[1] if (whole := DECIMAL_ID.fullmatch(key)) else key
 
 
 @lru_cache(1 << 14)

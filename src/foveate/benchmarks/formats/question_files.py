@@ -105,15 +105,10 @@ def checked_answers(
 
 def letter_of(answer: str, options: tuple[str, ...], entry: Entry) -> str:
     """An answer given as an option's letter, as its text, or as a sentence such as "The answer is B"."""
-    letters = dict(zip(LETTERS, options, strict=False))
-    meant = [letter for letter, option in letters.items() if option == answer]
-    meant = meant or [letter for letter, option in letters.items() if tidy(option) == tidy(answer)]
-    letter = answer.strip("().").upper()
-    if letter in letters and (answer.isupper() or not meant):  # a capital is a letter, even if it is an option's text
-        return letter
-    if meant:
-        return meant[0]
-    stated = read_choice(answer, options) if re.match(r"(?i)the answer is|\(?[a-z][.)] ", answer) else None
+    if answer in options and answer not in tuple(LETTERS[: len(options)]):  # an offered capital is always a letter
+        return LETTERS[options.index(answer)]
+    is_plain = tidy(answer) in map(tidy, options) or re.match(r"(?i)the answer is|\(?[a-z](?:[.)]+(?: |$)|$)", answer)
+    stated = read_choice(answer, options) if is_plain else None
     if stated is None:
         raise entry.error(f"the answer {answer!r} is neither the letter nor the text of an option ({some(options)})")
     return stated
