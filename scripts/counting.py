@@ -17,7 +17,7 @@ from foveate.engine.decode import DecodeBatch
 from foveate.engine.edits import Edit
 from foveate.engine.generations import Generation
 from foveate.engine.memory import RESERVED_BYTES, Budget
-from foveate.engine.scheduler import Scheduler
+from foveate.engine.scheduler import GPU_LIMITS, Scheduler
 from foveate.engine.steps import Step
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
@@ -95,7 +95,7 @@ def generation(images: Sequence[str], question: int, length: int, limit: int, ed
 
 
 def scheduler_for(model: Model, generations: Sequence[Generation], room: float = 1e12) -> Scheduler:
-    scheduler = Scheduler(model, None, Budget.within(model, {model.device: room}), Ledger(model.device))
+    scheduler = Scheduler(model, GPU_LIMITS.rows, Budget.within(model, {model.device: room}), Ledger(model.device))
     scheduler.waiting.extend(generations)
     return scheduler
 
