@@ -44,7 +44,19 @@ def project(here, checkpoints, monkeypatch):
     for seed, name in enumerate(("photo.jpg", "other.jpg", "photos/one.jpg")):
         random_models.picture(seed).save(name)
     yield
-    for name in ("peek", "steering", "vector", "decoders", "brevity", "squashed", "jigsaw"):
+    for name in (
+        "peek",
+        "hedge",
+        "deep",
+        "own_vector",
+        "prune",
+        "steering",
+        "vector",
+        "decoders",
+        "brevity",
+        "squashed",
+        "jigsaw",
+    ):
         sys.modules.pop(name, None)
 
 
@@ -57,7 +69,7 @@ def test_the_commands_of_the_extending_page(project):
             assert "peek" in Path("outputs/run/report.html").read_text()
         if "contrast" in line or "vector" in line:
             assert not any(sample.get("inactive") for sample in Output().samples)
-    assert len(lines) == 8
+    assert len(lines) == 9
     assert len(Path("mine/vector.py").read_text().splitlines()) < 20
     assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
 
