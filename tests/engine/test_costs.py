@@ -16,7 +16,7 @@ from foveate.methods.carve import Carve
 from foveate.methods.opera import Opera
 from foveate.workers.latency import measure_latency
 
-IMAGE_COST, FORWARD_COST, TOKEN_COST = 150, 20, 1
+IMAGE_COST, FORWARD_COST, TOKEN_COST = 50, 20, 1
 NOW = [0.0]
 
 

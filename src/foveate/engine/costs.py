@@ -41,10 +41,12 @@ class Capacity(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """The measures of a piece of work, which are kept as an array. All but the first two are sums over decode steps."""
+    """The measures of a piece of work, which are kept as an array."""
 
     seconds: float = 0.0  # its share of the run's time
     kept_seconds: float = 0.0  # the part of that share which a run of its cell alone would spend too
+    prefills: float = 0.0  # its share of the forward passes that read prompts
+    # Sums over decode steps:
     own_seconds: float = 0.0  # of the work that no other rows needed
     cell_steps: float = 0.0  # its rows, as a share of its cell's
     rows: float = 0.0
@@ -102,7 +104,7 @@ class Ledger:
         self._device = device
         self._expenses: dict[Hashable, _Expense] = {}
         self._cells: dict[Hashable, _Cell] = defaultdict(_Cell)
-        self._spans: list[Span] = []  # not yet booked
+        self._spans: list[tuple[Span, int]] = []  # not yet booked, each with its number of prefills
         self._prices = Prices(2)  # of what all rows need alike, by rows and keys
         self._steps = 0
         self._probes = 0
@@ -127,7 +129,7 @@ class Ledger:
                 del self._expenses[work]
 
     @contextmanager
-    def timing(self, sizes: Mapping[Hashable, float]) -> Iterator[None]:
+    def timing(self, sizes: Mapping[Hashable, float], prefills: int = 0) -> Iterator[None]:
         """Divide the block's device time among pieces of work, by their sizes. This does not wait for the device."""
         span = Span(self._device, sizes)
         try:
@@ -135,17 +137,18 @@ class Ledger:
                 yield
         finally:
             span.stop()
-            self._spans.append(span)
+            self._spans.append((span, prefills))
 
     def book(self) -> None:
         """Turn the timings so far into seconds. This waits for the device."""
-        for span in self._spans:
+        for span, prefills in self._spans:
             common, own = _split(span)
-            for work, seconds in _shares(common, span.sizes).items():
+            for work, share in _shares(1, span.sizes).items():
                 if work in self._expenses:
                     expense = self._expenses[work]
                     # A prompt is read again for each cell that is admitted later, but alone a cell reads it once.
-                    expense.tally += _Tally(seconds, 0 if expense.was_done else seconds)
+                    kept = 0 if expense.was_done else share
+                    expense.tally += _Tally(share * common, kept * common, kept * prefills)
                     expense.was_done = True
             for work, seconds in own.items():
                 if work in self._expenses:
@@ -189,7 +192,8 @@ class Ledger:
             for cell, number in numbers.items():
                 self._cells[cell].own_prices.observe([cell_rows[number]], cell_seconds[number])
             room = np.maximum(rows / capacity.rows, keys / max(1, capacity.keys)).clip(max=1)
-            tallies = np.column_stack([seconds, 0 * seconds, own, rows / cell_rows[cells], rows, keys, room])
+            none = np.zeros_like(seconds)
+            tallies = np.column_stack([seconds, none, none, own, rows / cell_rows[cells], rows, keys, room])
 
         self._steps += 1
         for expense, tally, later_seconds in zip(expenses, tallies, (seconds * have_begun).tolist(), strict=True):
@@ -204,11 +208,14 @@ class Ledger:
     def settle(self, cell: Hashable, uses: Mapping[Use, int]) -> Cost:
         """One job's bill. Each use comes with its round: the job waited for one round before it asked for the next."""
         in_sweep, alone = _nothing(), _nothing()
+        first_prefills = 0.0
         steps_by_round: dict[int, float] = defaultdict(float)
         for (work, tokens), round_ in uses.items():
             expense = self._expenses[work]
             in_sweep += expense.pay(EVERYONE, tokens)
-            alone += expense.pay(cell, tokens)
+            paid = expense.pay(cell, tokens)
+            alone += paid
+            first_prefills += _Tally(*paid.tolist()).prefills if round_ == 1 else 0
             steps_by_round[round_] = max(steps_by_round[round_], expense.steps * expense.fraction(tokens))
         tally = _Tally(*alone.tolist())
         solo_seconds = tally.seconds
@@ -216,6 +223,8 @@ class Ledger:
             share = len(uses) / self._cells[cell].unpaid_uses
             steps = sum(steps_by_round.values())
             solo_seconds = tally.kept_seconds + self._steps_alone(self._cells[cell], tally, steps, share)
+            if self._cells[cell].timetable.all_begin_at_once:  # then they share the prefills in its timetable
+                solo_seconds -= min(tally.kept_seconds, first_prefills * float(self._prices.fitted[0]))
         self._cells[cell].unpaid_uses -= len(uses)
         return Cost(_Tally(*in_sweep.tolist()).seconds, solo_seconds)
 

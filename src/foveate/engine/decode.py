@@ -49,7 +49,9 @@ class DecodeBatch:
             pool.extend(row.sequence, row.unread)
 
         self.packing = packing = Packing(self.rows)
-        self._table = PageTable(pool, packing.query_sequences(), self._language)
+        self.searching = {branch.generation: len(branch.generation.branches) for branch in branches if branch.searches}
+        with own_work(self.searching):  # nearly all of this copies the pages that beams have forked
+            self._table = PageTable(pool, packing.query_sequences(), self._language)
         self._paged: dict[torch.device, PagedAttention] = {}
         self._early = EarlyAttention(pool, packing) if len(packing.row) > packing.queries else None
         # For each group of branches: its own group, and then those of its companions.
@@ -202,8 +204,7 @@ def advance(model: Model, pool: KvPool, branches: Sequence[Branch]) -> None:
     """Append a token to each branch or let its search decide, and finish the generations that end."""
     batch = DecodeBatch(model, pool, branches)
     scores, finite = batch.predict()
-    searching = {branch.generation: len(branch.generation.branches) for branch in branches if branch.searches}
-    with own_work(searching):
+    with own_work(batch.searching):
         ranking = Ranking(batch.branches, scores, model.eos_ids)
     sampling.penalise_repetition(batch.branches, scores)
     choices = sampling.choose(batch.branches, scores)  # the step's first wait for the device

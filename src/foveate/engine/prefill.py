@@ -161,7 +161,7 @@ class Prefill:
             by_prefix[piece.prefix].append(piece)
         pieces = [piece for neighbours in by_prefix.values() for piece in neighbours]
 
-        with self._ledger.timing({piece.work: piece.stop - piece.start for piece in pieces}):
+        with self._ledger.timing({piece.work: piece.stop - piece.start for piece in pieces}, prefills=1):
             images = []
             offset = 0
             for piece in pieces:

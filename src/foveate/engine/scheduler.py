@@ -115,7 +115,7 @@ class Scheduler:
         """Read what prefill has left to the edits that act before a prompt's last token."""
         for batch in decode.first_steps(admitted, self._model.language.heads):
             sizes: dict[Hashable, float] = {each: _tokens_in_first_step(each) for each in batch}
-            with self._ledger.timing(sizes):
+            with self._ledger.timing(sizes, prefills=1):
                 decode.advance(self._model, self.pool, [generation.branches[0] for generation in batch])
             sizes |= {each: _tokens_in_first_step(each) for each in batch}  # now that some may have been deleted
             self._ledger.book()

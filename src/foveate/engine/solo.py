@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+FIRST_PREFILLS = 2  # of the prefixes and of the rest; each has a step's fixed part
 TIE_BREAK = 1e-9  # where the steps so far cannot tell the parts apart, this gives the time to the rows
 
 
@@ -58,8 +59,12 @@ class Timetable:
     def __init__(self) -> None:
         self._running: list[tuple[float, float]] = []  # a heap: the step at which each job ends, and its room
         self._free = 1.0
-        self._now = 0.0
+        self._now: float = FIRST_PREFILLS
         self._end = 0.0
+
+    @property
+    def all_begin_at_once(self) -> bool:
+        return self._now == FIRST_PREFILLS
 
     def add(self, steps: float, room: float) -> float:
         """Place a job that takes `room`, a share of the batch, for `steps`. Returns the steps that the run gains."""
