@@ -47,9 +47,12 @@ class Mismatch(Exception):
     pass
 
 
-def plan(toy: bool) -> list[Step]:
+def plan(toy: bool, seconds: float) -> list[Step]:
+    """The limits of the steps grow with the `seconds` for all of them."""
+
     def step(name: str, limit_seconds: int, *arguments: str) -> Step:
-        return Step(name, limit_seconds, ["-u", __file__, *(["--toy"] if toy else []), *arguments])
+        size = ["--toy"] if toy else []
+        return Step(name, limit_seconds * seconds / TOTAL_SECONDS, ["-u", __file__, *size, *arguments])
 
     others = [family for family in random_models.FAMILIES if family not in FIRST_FAMILIES]
     return [
@@ -179,7 +182,7 @@ def main() -> None:
         run_timings(options)
         return
     print(describe_machine(), flush=True)
-    not_passed = run_steps(plan(options.toy), options.seconds)
+    not_passed = run_steps(plan(options.toy, options.seconds), options.seconds)
     if not_passed:
         sys.exit(f"\nThese steps did not pass: {'; '.join(not_passed)}.")
     print("\nAll steps passed.")
