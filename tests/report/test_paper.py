@@ -66,6 +66,10 @@ def test_text_with_slashes_that_is_no_path_stays():
     assert hide(text) == text
 
 
+def test_a_file_in_a_folder_of_the_settings_keeps_only_its_own_name():
+    assert PathHider([{"data": "/home/ann lee"}])("cannot read /home/ann lee/coco/1.jpg") == "cannot read 1.jpg"
+
+
 def test_every_main_table_of_captions_gives_their_length():
     cells = captions("baseline", [4] * 9, [1] * 9, [56] * 9), captions("pai", [1] * 9, [0] * 9, [13] * 9)
     assert [line[-1].rstrip("*") for line in lines(tables_of(*cells).main)] == ["56.0", "13.0"]

@@ -1,5 +1,6 @@
 """`foveate figure`: the qualitative figure of a saved run."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,11 +46,15 @@ def draw_figures(sweep: Sweep, asked: Sequence[Config], overridden: Sequence[str
         for example in found:
             check_word(example, word)
     hide_paths = PathHider.of(sweep.cells)
+    stems: Counter[str] = Counter()
     for example in found:
         if word:
             configs = [_to_run_here(said.config, asked[0], overridden, start) for said in example.answers]
             example = with_maps(example, word, layers, Run.of(configs))
-        _save(example.renamed(hide_paths), output / "figures")
+        example = example.renamed(hide_paths)
+        stem = _stem(example)
+        stems[stem] += 1
+        _save(example, output / "figures", stem if stems[stem] == 1 else f"{stem}-{stems[stem]}")
 
 
 def _wanted(configs: Sequence[Config], asked: Sequence[Config], overridden: Sequence[str]) -> list[bool]:
@@ -74,9 +79,12 @@ def _to_run_here(config: Config, asked: Config, overridden: Sequence[str], start
     return config | here
 
 
-def _save(example: Example, folder: Path) -> None:
+def _stem(example: Example) -> str:
     parts = (example.place.benchmark, example.place.block, example.sample.id, example.word)
-    stem = as_label(" ".join(part[:60] for part in parts)).strip("-").lower()
+    return as_label(" ".join(part[:60] for part in parts)).strip("-").lower()
+
+
+def _save(example: Example, folder: Path, stem: str) -> None:
     pdf = as_pdf(example)
     with outputs.writing(folder / f"{stem}.pdf") as scratch:
         scratch.write_bytes(pdf)

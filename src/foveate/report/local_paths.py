@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from foveate.cells import Config, flatten
 from foveate.report.places import Described, is_scored_file
 
+PART = r"""/[^\s/,'"()\[\]]+"""
 # One that no setting holds, as in the reason for a failure.
-ABSOLUTE_PATH = r"""(?<![^\s=(\[,'"])(?:~\w*|\.\.?)?(?:/[^\s/,'"()\[\]]+){2,}"""
+ABSOLUTE_PATH = rf"""(?<![^\s=(\[,'"])(?:~\w*|\.\.?)?(?:{PART}){{2,}}"""
 PATH_KEYS = ("path", "predictions")
 T = TypeVar("T")
 
@@ -23,7 +24,8 @@ class PathHider:
     def __init__(self, configs: Iterable[Config], more: Iterable[str] = ()) -> None:
         paths = {path for config in configs for path in _paths_in(config)} | set(filter(_has_folder, more))
         self._names = _short_names(paths)
-        known = [rf"(?<![\w/.-]){re.escape(path)}(?![\w-]|\.\w)" for path in sorted(paths, key=len, reverse=True)]
+        longest_first = map(re.escape, sorted(paths, key=len, reverse=True))
+        known = [rf"(?<![\w/.-]){path}(?![\w-]|\.\w)(?:{PART})*" for path in longest_first]
         self._pattern = re.compile("|".join([*known, ABSOLUTE_PATH]))
 
     @classmethod
