@@ -1,6 +1,7 @@
 name: carve_figure7
 note: >-
-  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  The authors' protocol, released method and dtype (bfloat16; float16 on a GPU that lacks it; float32 on a CPU).
+  Departures from their code:
   k is a maximum, since the released rule mostly ignores it;
   Qwen's repetition penalty of 1.05 is off, where they apply it to CARVE's final answer;
   Qwen's map lies on its true token grid, which they can misjudge;

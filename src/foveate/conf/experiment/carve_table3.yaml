@@ -1,6 +1,7 @@
 name: carve_table3
 note: >-
-  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  The authors' protocol, released method and dtype (bfloat16; float16 on a GPU that lacks it; float32 on a CPU).
+  Departures from their code:
   attention scores and their means are in float32; ViCrop's answers stop at 32 tokens, not 20;
   the SAM, YOLO and CLIP crops were not checked against any released code.
 latency: 50

@@ -1,6 +1,7 @@
 name: carve_table4
 note: >-
-  The authors' protocol, released method and dtype (bfloat16; float32 on a CPU). Departures from their code:
+  The authors' protocol, released method and dtype (bfloat16; float16 on a GPU that lacks it; float32 on a CPU).
+  Departures from their code:
   Qwen's repetition penalty of 1.05 is off, where they apply it to CARVE's final answer;
   Qwen's map lies on its true token grid, which they can misjudge;
   attention scores and their means are in float32; the subsets are our own seeded draws.
