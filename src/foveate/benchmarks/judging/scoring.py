@@ -111,7 +111,7 @@ def _failed_if_none_is_readable(judgements: list[Judgement]) -> list[Judgement]:
     judged = [judgement for judgement in judgements if judgement.verdicts]
     if not all(judgement.unparsed and judgement.reading is None for judgement in judged):
         return judgements
-    failure = "none of the judge's replies could be read as a verdict"
+    failure = "none of the judge's replies could be read as a verdict: see `reason` in samples.jsonl"
     return [replace(each, counts={}, score=None, failure=failure) if each.verdicts else each for each in judgements]
 
 
