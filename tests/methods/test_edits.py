@@ -7,10 +7,12 @@ import baselines
 import hooked
 import numpy as np
 import pytest
+import torch
 from cli_runs import Output, foveate
 from harness import counting, picture, question, raw, run, toy
 
 from foveate import Companion, ContrastiveSteering, Decoding
+from foveate.engine import paged_attention
 from foveate.engine.kv import page_bytes
 from foveate.engine.memory import Budget
 from foveate.engine.scheduler import Scheduler
@@ -134,6 +136,52 @@ def test_vaf_and_var_read_each_image_once_beside_the_baseline():
         run(model, jobs)
     prefix = prompts[0].prefix_length
     assert (counts["images"], counts["tokens"]) == (1, prefix + 3 * sum(len(each.ids) - prefix for each in prompts))
+
+
+def test_vti_reads_its_edited_prefix_once_for_all_questions(methods):
+    model, vti = toy("llava"), methods("llava")["vti"]
+    questions = [replace(ASKED, text=f"Is there a number {number}?", max_new_tokens=1) for number in range(3)]
+    prompts = [model.prompt([model.view(ASKED.image, ASKED.style)], each.text, ASKED.style) for each in questions]
+    with counting(model) as counts:
+        run(model, [(vti, each) for each in questions])
+    prefix = prompts[0].prefix_length
+    assert (counts["images"], counts["tokens"]) == (1, prefix + sum(len(each.ids) - prefix for each in prompts))
+
+
+def test_fastv_reads_fewer_pages_in_the_later_layers_and_hooks_see_the_keys_in_order(monkeypatch):
+    model, fastv = toy("llava", "thin"), FastV(2, 0.75)
+    watched = scoring(model, fastv, watch=[3])
+    beside = [(scoring(model, ASKED.steered(fastv).steered(other).steer), ASKED) for other in (Only(2), METHODS["vaf"])]
+    jobs = [(scoring(model, fastv), ASKED), (watched, ASKED), (scoring(model, None), ASKED), *beside]
+    deleted = run(model, jobs)
+    np.testing.assert_allclose(deleted[0].logits, port(model, fastv, ASKED)[1], atol=1e-3)
+    assert np.count_nonzero(deleted[1].attention[-1]) == 144
+
+    pages = []
+    product = paged_attention.product_in_float32
+    monkeypatch.setattr(
+        paged_attention, "product_in_float32", lambda q, k, out: (pages.append(len(k)), product(q, k, out))
+    )
+    run(model, [(fastv, replace(ASKED, max_new_tokens=2))])
+    all_pages = pages[0]
+    assert sum(pages[4:]) <= 2 * all_pages + 2 * 0.4 * all_pages
+
+    class Masking(FastV):
+        """Hides the same keys at every step, and deletes none."""
+
+        def deletes_keys(self):
+            return False
+
+        def hide_keys(self, weights, keys, layer):
+            first = keys.tokens.memo.get("first", super().hide_keys(weights, keys, layer))
+            return torch.nn.functional.pad(first, (0, weights.shape[-1] - first.shape[-1]))
+
+    masking = Masking(2, 0.75)
+    edits = [masking, *(ASKED.steered(masking).steered(other).steer for other in (Only(2), METHODS["vaf"]))]
+    masked = run(model, [(scoring(model, edit, watch=[3]), ASKED) for edit in edits])
+    np.testing.assert_allclose(deleted[1].attention, masked[0].attention, atol=1e-5)
+    for found, expected in zip([deleted[1], *deleted[3:]], masked, strict=True):
+        np.testing.assert_allclose(found.logits, expected.logits, atol=1e-3)
 
 
 def test_marks_that_a_cached_prefix_lacks_are_made():

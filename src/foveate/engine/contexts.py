@@ -29,11 +29,13 @@ class Context:
             self.prompt = replace(self.prompt, views=views)
         prompt = self.prompt
         self.is_image = prompt.is_image
+        self.prefix_edits = self._prefix_edits()
+        in_prefix = tuple(map(edit_key, self.prefix_edits))
         self._measure()
-        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views), self.start)
+        self.key = (prompt.ids.tobytes(), tuple(view.key for view in prompt.views), self.start, in_prefix)
         self.prefix_key = None
         if prompt.prefix_length and self.start:
-            self.prefix_key = (prompt.views[0].key, prompt.ids[: prompt.prefix_length].tobytes())
+            self.prefix_key = (prompt.views[0].key, prompt.ids[: prompt.prefix_length].tobytes(), in_prefix)
 
         # Prefill and the first step set these.
         self.features: Sequence[Features] = ()  # of all its images, if an edit needs more than the last token
@@ -41,7 +43,17 @@ class Context:
         self.deleted: dict[
             int, float
         ] = {}  # by layer: the image tokens that end there, times the share of layers after
+        self.early_left: dict[int, int] = {}  # by layer: how many tokens before `first_query` go on from there
         self._kept: Sequence[NDArray | None] | None = None  # for each image, the tokens that a merge has left
+
+    def _prefix_edits(self) -> tuple[Edit, ...]:
+        """The edits of the whole prompt, if all rows that have them can share the prefix as they have changed it."""
+        prompt = self.prompt
+        whole = tuple(edit for edit in self.edits if uses(edit, *LAYER_HOOKS) and edit.acts_from() == "prompt")
+        is_causal = all(edit.shares_prefix() and not uses(edit, "attend", "hide_keys") for edit in whole)
+        has_own_state = any(self.memos) or any(uses(edit, "mark_keys", "tower_features") for edit in self.edits)
+        has_question = len(prompt.views) == 1 and prompt.places[0][-1] < len(prompt.ids) - 1
+        return whole if is_causal and has_question and not has_own_state else ()
 
     def _measure(self) -> None:
         prompt = self.prompt
@@ -51,6 +63,8 @@ class Context:
         self._last_position = int(prompt.positions.max())
         firsts = [self.first_place(edit.acts_from()) for edit in self.edits if uses(edit, *LAYER_HOOKS)]
         self.start = min(firsts, default=self.length - 1)  # prefill reads all before this token
+        if self.prefix_edits:
+            self.start = self.question_start
         self.first_query = self.start  # from here on, the first step's scores are explicit
         if self.start == 0:
             self.first_query = self.first_place("question" if any(map(_needs_scores, self.edits)) else "newest")
@@ -63,6 +77,11 @@ class Context:
     def shared_prefix(self) -> int:
         """How many of its tokens lie in a prefix that other prompts can hold too."""
         return self.prompt.prefix_length if self.prefix_key else 0
+
+    @property
+    def needs_features(self) -> bool:
+        """Whether its edits need those of its images, even if its prefix is cached."""
+        return bool(self.tower_edits or self.prefix_edits) or self.start == 0
 
     @property
     def image_tokens(self) -> float:

@@ -51,7 +51,7 @@ class DecodeBatch:
         self.packing = packing = Packing(self.rows)
         self.searching = {branch.generation: len(branch.generation.branches) for branch in branches if branch.searches}
         with own_work(self.searching):  # nearly all of this copies the pages that beams have forked
-            self._table = PageTable(pool, packing.query_sequences(), self._language)
+            self._table = PageTable(pool, packing.query_sequences(), self._language, packing.emptied_pages())
         self._paged: dict[torch.device, PagedAttention] = {}
         self._early = EarlyAttention(pool, packing) if len(packing.row) > packing.queries else None
         # For each group of branches: its own group, and then those of its companions.
@@ -109,6 +109,7 @@ class DecodeBatch:
         if kv.device not in self._paged:
             self._paged[kv.device] = PagedAttention(self._table, kv.device)
         paged = self._paged[kv.device]
+        paged.enter(layer)
         paged.append(kv, key, value)
         scores = paged.scores(kv, query, scale)
         return paged.output(kv, self._weights(scores, layer, kv.dtype))
@@ -151,7 +152,11 @@ class DecodeBatch:
         for row, count in zip(self.rows, (before - self.packing.image_tokens()).tolist(), strict=True):
             row.context.deleted[layer] = count * later_layers
         self._early = EarlyAttention(self._pool, self.packing) if len(kept) > self.packing.queries else None
+        left = np.bincount(self.packing.row[self.packing.queries :], minlength=len(self.rows))
         for group in self._special:
+            if group.deleted is not None:
+                for row, count in zip(self.rows[group.rows], left[group.rows].tolist(), strict=True):
+                    row.context.early_left[layer] = count
             for editor in group.editors:
                 editor.tokens_were_deleted()
         return to_device(kept, deleted.device)

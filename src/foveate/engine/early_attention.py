@@ -21,11 +21,12 @@ class EarlyAttention:
         self._segments = Segments(counts.tolist(), counts.tolist(), causal=True)
         self._edges = np.cumulative_sum(counts, include_initial=True).tolist()
         self._tokens = OnDevices(rows, places)
-        slots, offsets = np.empty_like(places), np.empty_like(places)
-        for row, (start, stop) in zip(present.tolist(), pairwise(self._edges), strict=True):
-            all_slots, all_offsets = pool.locate(packing.rows[row].sequence, 0)
-            slots[start:stop], offsets[start:stop] = all_slots[places[start:stop]], all_offsets[places[start:stop]]
-        self._in_pool = OnDevices(slots, offsets)
+        # A row's tokens lie side by side in the pool, so that deleting some leaves whole pages empty.
+        located = [
+            np.array(pool.locate(packing.rows[row].sequence, 0))[:, :count]
+            for row, count in zip(present.tolist(), counts.tolist(), strict=True)
+        ]
+        self._in_pool = OnDevices(*np.hstack(located))
 
     def append(self, kv: Tensor, key: Tensor, value: Tensor) -> None:
         slots, offsets = self._in_pool.on(kv.device)

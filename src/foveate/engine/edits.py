@@ -91,6 +91,10 @@ class Edit:
         """Whether to call the hooks of this decoder layer."""
         return False
 
+    def shares_prefix(self) -> bool:
+        """For an edit of the whole prompt: whether it treats each token on its own, and keeps nothing in a memo."""
+        return False
+
     def unused_hooks(self) -> Collection[str]:
         """The names of the hooks that its settings switch off. They cost nothing."""
         return ()

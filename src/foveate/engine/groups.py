@@ -16,6 +16,7 @@ from foveate.engine.generations import Branch
 from foveate.engine.kernels import OnDevices
 from foveate.engine.packing import Packing
 from foveate.engine.steps import Step, Watch
+from foveate.engine.thinned import Thinned
 from foveate.models.runtime.language import LanguageModel
 
 STATE_HOOKS = ("hidden", "layer_output")
@@ -43,6 +44,7 @@ class Group:
         self.hidden_from_early: Tensor | None = None
         self.deleted: Tensor | None = None
         self._hidden: Tensor | None = None  # [queries, 1, keys]
+        self._thinned: Thinned | None = None
 
         self._states: dict[int, Tensor] = {}  # by exit
         self._attention: list[Tensor] = []  # for each watched layer, [rows, keys]
@@ -63,11 +65,26 @@ class Group:
         return [editor for editor in self.editors if editor.runs(layer, *hooks)]
 
     def needs_weights(self, layer: int) -> bool:
-        is_watched = layer in self.watch.layers or layer == self.watch.peak_layer
-        return is_watched or self._hidden is not None or bool(self.running(layer, "attend", "hide_keys"))
+        return self._hidden is not None or self._looks_at(layer)
 
     def weights(self, scores: Tensor, layer: int, output: Callable[..., Tensor]) -> Tensor:
         """The attention weights of the group's queries, edited and watched as it asks."""
+        thinned = self._thinned
+        if thinned is None:
+            return self._weights_in_order(scores, layer, output)
+        if not self._looks_at(layer):
+            return scores.masked_fill_(thinned.is_vacant.to(scores.device), -math.inf).softmax(-1)
+
+        def output_in_order(weights: Tensor, queries: slice | Tensor) -> Tensor:
+            return output(thinned.as_stored(weights, queries), queries)
+
+        return thinned.as_stored(self._weights_in_order(thinned.in_order(scores), layer, output_in_order))
+
+    def _looks_at(self, layer: int) -> bool:
+        is_watched = layer in self.watch.layers or layer == self.watch.peak_layer
+        return is_watched or bool(self.running(layer, "attend", "hide_keys"))
+
+    def _weights_in_order(self, scores: Tensor, layer: int, output: Callable[..., Tensor]) -> Tensor:
         if self._hidden is not None:
             scores = scores.masked_fill_(self._hidden.to(scores.device), -math.inf)
         attending, hiding = self.running(layer, "attend"), self.running(layer, "hide_keys")
@@ -143,6 +160,10 @@ class Group:
                 self.deleted = _either(self.deleted, hidden)
             else:
                 self.hidden_from_early = _either(self.hidden_from_early, hidden)
+        if self.deleted is not None:
+            early = np.array([context.first_query for context in self._contexts])
+            rows = self._packing.row[self.queries] - self.rows.start
+            self._thinned = Thinned.of(self.deleted.to(hidden.device), early, rows, self._hidden)
 
     def _watch(self, weights: Tensor, layer: int) -> None:
         newest = self._packing.newest(self.rows, self.queries.start).on(weights.device)

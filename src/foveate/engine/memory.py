@@ -20,7 +20,7 @@ RESERVED_BYTES = 500_000_000
 MAX_PREFILL_TOKENS = 16384
 POOL_TOKENS_PER_PREFILL_TOKEN = 4  # a small pool means short prefills, whose activations take less beside it
 
-PrefixKey = tuple[Hashable, bytes]  # a view's key, and the token ids
+PrefixKey = tuple[Hashable, bytes, Hashable]  # a view's key, the token ids, and the keys of the edits that acted
 
 
 class Budget(NamedTuple):

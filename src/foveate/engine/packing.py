@@ -16,7 +16,7 @@ from foveate.engine.contexts import Context
 from foveate.engine.edits import ActsFrom
 from foveate.engine.generations import Branch
 from foveate.engine.kernels import OnDevices
-from foveate.engine.kv import Indices, KvSequence, pages_for
+from foveate.engine.kv import PAGE_TOKENS, Indices, KvSequence, pages_for
 from foveate.engine.tokens import Layout
 from foveate.models.runtime.language import PlacedFeatures
 
@@ -96,6 +96,16 @@ class Packing:
             return [row.sequence for row in self.rows]
         pairs = zip(self.row[: self.queries].tolist(), (self.place[: self.queries] + 1).tolist(), strict=True)
         return [KvSequence(self.rows[row].sequence.pages[: pages_for(length)], length) for row, length in pairs]
+
+    def emptied_pages(self) -> dict[int, int]:
+        """The pages whose tokens a first step has deleted, each with the first layer that lacks them."""
+        emptied: dict[int, int] = {}
+        for branch, context, sequence in self.rows:
+            if context.early_left and branch.steps:
+                for layer, left in sorted(context.early_left.items(), reverse=True):
+                    pages = sequence.pages[pages_for(left) : context.first_query // PAGE_TOKENS]
+                    emptied |= dict.fromkeys(pages, layer + 1)
+        return emptied
 
     def queries_of(self, rows: slice) -> slice:
         return slice(int(self.query_edges[rows.start]), int(self.query_edges[rows.stop]))

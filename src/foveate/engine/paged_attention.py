@@ -4,7 +4,7 @@ Keys and values never leave their pages. Each page is multiplied once with the q
 and only the small results are rearranged. An *item* is one head of one row on one page: 64 scores, or their output.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,20 @@ class Block(NamedTuple):
     slots: slice
     items: slice
     width: int  # items for each page and kv head
+    layers: int  # how many of the first layers read them
 
 
 class PageTable:
     """The host's plan of a step: which row reads which page. Making it arranges the pool."""
 
-    def __init__(self, pool: KvPool, sequences: Sequence[KvSequence], language: LanguageModel) -> None:
+    def __init__(
+        self,
+        pool: KvPool,
+        sequences: Sequence[KvSequence],
+        language: LanguageModel,
+        emptied: Mapping[int, int] | None = None,
+    ) -> None:
+        """`emptied` has the pages whose tokens were deleted, each with the first layer that lacks them."""
         self.language = language
         self.lengths = np.array([sequence.length for sequence in sequences])
         counts = np.array([len(sequence.pages) for sequence in sequences])
@@ -40,10 +48,13 @@ class PageTable:
         pages = np.array([page for sequence in sequences for page in sequence.pages])
 
         distinct, readers = np.unique(pages, return_counts=True)
-        kinds = np.searchsorted(READER_BOUNDS, readers)
+        layers = np.full(len(distinct), len(language.layers))
+        if emptied:
+            layers[np.searchsorted(distinct, list(emptied))] = list(emptied.values())
+        kinds = np.searchsorted(READER_BOUNDS, readers) + layers * (len(READER_BOUNDS) + 1)
         members = [kinds == kind for kind in np.unique(kinds)[::-1]]
         pool.arrange([distinct[member] for member in members])
-        self.blocks = self._blocks([readers[member] for member in members])
+        self.blocks = self._blocks([(readers[member], int(layers[member][0])) for member in members])
 
         # For each entry of the table: the item of its first head, and the step from one kv head to the next.
         slots = pool.slots_of(pages)
@@ -65,13 +76,13 @@ class PageTable:
         """The length of a padded row of scores."""
         return self.first_items.shape[1] * PAGE_TOKENS
 
-    def _blocks(self, readers_by_block: list[Indices]) -> list[Block]:
+    def _blocks(self, readers_and_layers: list[tuple[Indices, int]]) -> list[Block]:
         blocks = []
         slot = item = 0
-        for readers in readers_by_block:
+        for readers, layers in readers_and_layers:
             width = int(readers.max()) * self.language.heads_per_key
             items = len(readers) * self.language.kv_heads * width
-            blocks.append(Block(slice(slot, slot + len(readers)), slice(item, item + items), width))
+            blocks.append(Block(slice(slot, slot + len(readers)), slice(item, item + items), width, layers))
             slot += len(readers)
             item += items
         return blocks
@@ -111,6 +122,14 @@ class PagedAttention:
         self._scores[table.items :] = -torch.inf
         self._outputs = torch.empty(padded_items, language.head_dim, dtype=language.dtype, device=device)
         self._outputs[table.items :] = 0
+
+    def enter(self, layer: int) -> None:
+        """From here on, skip the pages that hold nothing in this layer. Their scores are stale, and must be masked."""
+        if layer >= self._blocks[-1].layers:
+            for block in self._blocks:
+                if layer >= block.layers:
+                    self._outputs[block.items] = 0
+            self._blocks = [block for block in self._blocks if layer < block.layers]
 
     def append(self, kv: Tensor, key: Tensor, value: Tensor) -> None:
         write(kv, self._slots, self._offsets, key, value)

@@ -15,9 +15,11 @@ import numpy as np
 from torch import Tensor
 
 from foveate.engine import hook_calls
+from foveate.engine.clock import own_work
 from foveate.engine.contexts import Context
 from foveate.engine.costs import Ledger
-from foveate.engine.edits import Edit, edit_key
+from foveate.engine.decode import DecodeBatch
+from foveate.engine.edits import Edit, edit_key, together
 from foveate.engine.encoding import encode
 from foveate.engine.generations import Branch, Generation
 from foveate.engine.kernels import OnDevices, Segments, join
@@ -53,15 +55,14 @@ class Prefill:
 
     def start(self, generations: Sequence[Generation]) -> None:
         """Give each generation its first branch, or fail it if one of its hooks fails."""
-        errors: dict[Hashable, Exception] = {}  # by the key of a view
+        errors: dict[Hashable, Exception] = {}  # by the key of a view or a prefix
         features = self._features_of(_contexts(generations), errors)
-        for generation in generations:
-            views = [view for context in generation.contexts for view in context.prompt.views]
-            _fail_with_any(generation, errors, [view.key for view in views])
-        generations = [generation for generation in generations if not generation.error]
-        contexts = _contexts(generations)
-        for context in contexts:
+        generations = _without_failed(generations, errors)
+        for context in _contexts(generations):
             _hand_features(context, features)
+        self._read_edited_prefixes(_contexts(generations), errors)
+        generations = _without_failed(generations, errors)
+        contexts = _contexts(generations)
 
         marking = Marking(generations, len(self._model.language.layers))
         self._read(self._new_prefixes(contexts), features, marking)
@@ -92,6 +93,23 @@ class Prefill:
             return False
         return markers_of([context]).keys() <= self.prefixes.get(context.prefix_key).notes.keys()
 
+    def _read_edited_prefixes(self, contexts: Sequence[Context], errors: dict[Hashable, Exception]) -> None:
+        """Hooks run only in steps. So each such prefix is read as the first step of a prompt that ends with it."""
+        lacking = {each.prefix_key: each for each in contexts if each.prefix_edits and not self._has_prefix(each)}
+        readers = {key: _prefix_reader(context) for key, context in lacking.items() if key}
+        if not readers:
+            return
+        sizes: dict[Hashable, float] = {key: reader.contexts[0].length for key, reader in readers.items()}
+        with self._ledger.timing(sizes), own_work(sizes):
+            DecodeBatch(self._model, self._pool, [reader.branches[0] for reader in readers.values()]).predict()
+        for key, reader in readers.items():
+            if reader.error:
+                errors[key] = reader.error
+            else:
+                self.prefixes.put(key, self._pool.fork(reader.branches[0].sequences[0]))
+                self.prefixes.get(key).notes.clear()
+            reader.release(self._pool)
+
     def _new_prefixes(self, contexts: Sequence[Context]) -> list[Piece]:
         lacking = {context.prefix_key: context for context in contexts if not self._has_prefix(context)}
         pieces = []
@@ -114,7 +132,7 @@ class Prefill:
         edits = {}
         for context in contexts:
             prompt = context.prompt
-            cached = prompt.prefix_length if self._has_prefix(context) and not context.tower_edits else 0
+            cached = prompt.prefix_length if self._has_prefix(context) and not context.needs_features else 0
             edited = tuple(map(edit_key, context.tower_edits))
             edits[edited] = context.tower_edits
             for view, places in zip(prompt.views, prompt.places, strict=True):
@@ -229,9 +247,27 @@ def _fail_with_any(generation: Generation, errors: dict[Hashable, Exception], na
             generation.fail(errors[name])
 
 
+def _without_failed(generations: Sequence[Generation], errors: dict[Hashable, Exception]) -> list[Generation]:
+    for generation in generations:
+        for context in generation.contexts:
+            _fail_with_any(generation, errors, [context.prefix_key, *(view.key for view in context.prompt.views)])
+    return [generation for generation in generations if not generation.error]
+
+
+def _prefix_reader(context: Context) -> Generation:
+    prompt, stop = context.prompt, context.question_start
+    prefix = replace(prompt, ids=prompt.ids[:stop], positions=prompt.positions[..., :stop])
+    reader = Generation((Context(prefix),), 1, edit=together(*context.prefix_edits))
+    (own,) = reader.contexts
+    own.features = context.features
+    own.unread_features = [PlacedFeatures(prompt.places[0], context.features[0])]
+    reader.branches = [Branch(reader, [KvSequence()])]
+    return reader
+
+
 def _hand_features(context: Context, features: dict[Hashable, Features]) -> None:
     """Give a context those that its first step and its edits need."""
-    if context.tower_edits or context.start == 0:
+    if context.needs_features:
         context.features = [features[view.key] for view in context.prompt.views]
     if context.tower_edits:
         context.drop_merged_tokens(context.features)

@@ -31,6 +31,9 @@ class Vti(Steering):
     def acts_from(self) -> ActsFrom:
         return "prompt"
 
+    def shares_prefix(self) -> bool:
+        return True
+
     def acts_on(self, layer: int) -> bool:
         return True
 
