@@ -266,8 +266,9 @@ def test_differences_fit_a_phone_under_a_title_that_says_what_was_run(show):
     assert page.locator(".differences .scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
-def test_the_judges_reason_stands_beside_the_answer(show):
+def test_the_thought_and_the_judges_reason_stand_beside_the_answer(show):
     scored = cell("pai", [False])
     judgement = Judgement({"n": 1, "right": 0}, 0, reason="<b>No dog</b> is there.")
     scored.rows[0] = scored.rows[0]._replace(judgement=judgement)
-    assert show(scored).inner_text(".answers details p") == "<b>No dog</b> is there."
+    scored.rows[0].record.thought = "Let me look."
+    assert show(scored).locator(".answers details p").all_inner_texts() == ["Let me look.", "<b>No dog</b> is there."]

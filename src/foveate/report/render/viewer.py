@@ -103,6 +103,6 @@ def _answer(row: Scored) -> tuple:
     if row.record.inactive:
         remarks.append(f"inactive: {row.record.inactive}")
     hallucinated = sorted({mention.category for mention in judgement.mentions if mention.hallucinated})
-    asides = [("The judge's reason", judgement.reason)]
+    asides = [("Thought", row.record.thought), ("The judge's reason", judgement.reason)]
     given = tuple((title, aside) for title, aside in asides if aside)
     return tuple(pieces), judgement.score, "; ".join(remarks), tuple(hallucinated), given
