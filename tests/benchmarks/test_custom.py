@@ -14,7 +14,7 @@ from foveate.benchmarks.custom import Custom
 from foveate.benchmarks.formats.entries import MAX_BYTES
 from foveate.errors import InputError
 from foveate.images import load_image
-from foveate.store.formats.v1 import run_from_v1
+from foveate.store.formats.v1 import dataset_as_it_was
 
 LETTER_INSTRUCTION = "Answer with the option's letter from the given choices directly."
 CLEAN = """image,question,answer
@@ -248,7 +248,6 @@ def test_a_run_of_the_first_release_keeps_the_wording_of_its_stored_answers(cust
     question = f"<image>\nWhich?\n(A) cat\n(B) dog\n{LETTER_INSTRUCTION}"
     entry = {"question_id": 9, "image": "a.jpg", "hint": "Look.", "question": question, "answer": "B"}
     path = custom(json.dumps(entry), "data.jsonl").path
-    config = {"name": "run", "dataset": {"_target_": "foveate.benchmarks.custom.Custom", "path": path}}
-    saved = {"configs": [config], "command": "", "versions": {}, "folder": "", "python_path": []}
-    (sample,) = instantiate(run_from_v1(saved)["configs"][0]["dataset"]).samples()
+    config = {"_target_": "foveate.benchmarks.custom.Custom", "path": path}
+    (sample,) = instantiate(dataset_as_it_was(config)).samples()
     assert (sample.id, sample.task, sample.question) == ("1", "open", question)

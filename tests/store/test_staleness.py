@@ -168,6 +168,8 @@ def test_one_line_says_that_own_code_runs_again_and_how_to_keep_it(toy_run, user
     assert "6 of these answers" in Path("outputs/run/table.md").read_text()
     assert foveate("run", *toy_run, *user_method("says", says(Way("'word'"), reusable=True))) == 0
     assert "of these answers" not in Path("outputs/run/table.md").read_text()
+    shutil.rmtree("outputs")
+    assert foveate("store", "remove=unreferenced") == foveate("run", *toy_run, *method) == 0
     assert len(loads) == 2
 
 

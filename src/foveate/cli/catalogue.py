@@ -12,6 +12,7 @@ from rich.text import Text
 from foveate.cells import as_override
 from foveate.engine.passes import Decoding
 from foveate.errors import InputError
+from foveate.models.input_format import InputFormat
 from foveate.runs.saved import referenced_keys
 from foveate.store.store import Store, StoredCell
 
@@ -19,7 +20,8 @@ KEYS = ("store", "model", "method", "remove")
 ID_LENGTH = 8
 SHORTEST_ID = 4
 LONGEST_VALUE = 24
-USUAL = {f"decoding.{key}": value for key, value in asdict(Decoding()).items()} | {"protocol.snap": False}
+USUAL = {f"decoding.{key}": value for key, value in asdict(Decoding()).items()}
+USUAL |= {f"protocol.{key}": value for key, value in asdict(InputFormat()).items()}
 USAGE = """usage: foveate store [store=DIR] [model=NAME,...] [method=NAME,...] [remove=ID,... | listed | unreferenced]
 
 Lists the cells of a store, the latest first. model= and method= narrow the list.

@@ -135,11 +135,12 @@ class Planner:
         identity = cell.provenance.identity
         cell.key = identity.key
         if self.settings.reuse == "any":
-            alike = [stored.key for stored in self.stored_cells if self.asks_the_same(cell, stored)]
-            cell.borrowed = [key for key in alike if key != cell.key]
+            accepted = [stored.key for stored in self.stored_cells if self.asks_the_same(cell, stored)]
+            cell.borrowed = [key for key in accepted if key != cell.key]
         elif own_classes(cell.spec) and not identity.run:  # a class's answers from before it said that it is reusable
-            single = [stored for stored in self.stored_cells if stored.identity.run]
-            cell.borrowed = [stored.key for stored in single if replace(stored.identity, run="").key == cell.key]
+            others = [stored for stored in self.stored_cells if stored.key != cell.key]
+            alike = [stored for stored in others if stored.identity.code == identity.code]
+            cell.borrowed = [stored.key for stored in alike if replace(stored.identity, run="").key == cell.key]
         launcher = self.settings.launcher
         if launcher:
             cell.timed_on = repr([launcher.partition, launcher.constraint, launcher.gres, launcher.gpus_per_node])

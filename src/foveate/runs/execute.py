@@ -76,6 +76,9 @@ def execute(run: Run, loaded: Loaded | None = None, save: bool = True) -> Iterat
         with holding(output):  # so that the run can be reported on meanwhile, and resumed
             save_run(_saved(run, cells, planner.store, {}), output)
         planner.store.note_output(output)
+    if run.settings.reuse == "exact":
+        for key in {key for cell in cells for key in cell.borrowed}:
+            planner.store.open_to_any_run(key)
 
     with saying_how_to_resume(run):
         failures = cluster.work_as_rank(run, planner) if is_rank else _generate(run, cells, planner, loaded)

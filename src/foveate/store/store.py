@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, KeysView
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,9 +117,14 @@ class Store:
 
     def open_cell(self, cell: StoredCell) -> None:
         """An earlier description stands, so that it tells how the named files were when the run began."""
-        description = asdict(self.describe(cell.key) or cell)
-        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
-            scratch.write_text(json.dumps(description, indent=2))
+        self._describe_as(self.describe(cell.key) or cell)
+
+    def open_to_any_run(self, key: str) -> None:
+        """For a cell of one run, whose class has since said that it is reusable."""
+        cell = self.describe(key)
+        if cell and cell.identity.run:
+            with suppress(StoreError):
+                self._describe_as(replace(cell, identity=replace(cell.identity, run="")))
 
     def note_output(self, folder: Path) -> None:
         """Remember an output folder that shows this store's answers, by two paths, since either may move."""
@@ -151,6 +156,10 @@ class Store:
     def close(self) -> None:
         with self._writing():
             self._wait()
+
+    def _describe_as(self, cell: StoredCell) -> None:
+        with self._writing(), replacing(self._folder(cell.key) / "cell.json") as scratch:
+            scratch.write_text(json.dumps(asdict(cell), indent=2))
 
     def _folder(self, cell: str) -> Path:
         return self.folder / self.format_of(cell) / cell
