@@ -27,6 +27,11 @@ def slow_verdict(prompt: str) -> str:
     return f"Rating: {len(prompt) % 7}"
 
 
+def processor_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def write_answers(folder: Path, count: int) -> None:
     """In MMHal-Bench's template, which then serves as the questions too."""
     same = {"question_type": "counting", "image_content": ["Dog"], "question": "How many dogs?", "gt_answer": "Two."}
@@ -52,8 +57,10 @@ def main() -> None:
         print(f"the floor, {CONCURRENCY} at a time: {count * SECONDS_A_REQUEST / CONCURRENCY:.1f} s")
         for name, command in {"the bare client": bare, "foveate score": score, "foveate score again": score}.items():
             sent, start = len(judge.bodies), time.perf_counter()
+            busy = processor_seconds()
             subprocess.run(command, check=True, cwd=scratch, stdout=subprocess.DEVNULL)
-            print(f"{name}, whole process: {time.perf_counter() - start:.1f} s, {len(judge.bodies) - sent} requests")
+            taken = f"{time.perf_counter() - start:.1f} s ({processor_seconds() - busy:.1f} s of CPU)"
+            print(f"{name}, whole process: {taken}, {len(judge.bodies) - sent} requests")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import stand_in_judge
 
 @pytest.fixture
 def judge(here, monkeypatch):
-    """A stand-in judge, and an empty cache."""
+    """A stand-in judge, and an empty cache. Reports go without their plots, which take most of their time."""
+    monkeypatch.setattr("foveate.report.write.make_plots", lambda findings: [])
     monkeypatch.setenv("FOVEATE_CACHE", str(here / "cache"))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with stand_in_judge.serving() as server:

@@ -20,7 +20,8 @@ def oracles(shared, here):
     return shared / "oracles/judged/iiw400"
 
 
-@pytest.mark.parametrize("method", ["greedy", *(pytest.param(name, marks=pytest.mark.slow) for name in METHODS[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
 def test_the_released_captions_give_the_published_self_bleu(oracles, method):
     file = oracles / f"captions/{method}.jsonl"
     captions = json_lines(file)

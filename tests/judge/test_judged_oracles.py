@@ -126,6 +126,7 @@ def test_openchair(shared, oracles, judge, spacy_model):
     assert len(judge.prompts) == len(set(judge.prompts))
 
 
+@pytest.mark.slow
 def test_openchairs_objects_and_replies(shared, oracles, spacy_model):
     examples = json_lines(oracles / "openchair/objects_example.jsonl")
     long_ones = json_lines(oracles / "openchair/objects_greedy.jsonl")

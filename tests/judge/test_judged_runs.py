@@ -272,6 +272,7 @@ def test_the_manuals_own_benchmark(judge, running):
     assert "cannot be tuned" in foveate("tune", *running[1:], "method=pai", "+search.alpha=[0.1,0.2]")
 
 
+@pytest.mark.slow
 def test_openchair_runs_from_a_parquet_file(judge, running, spacy_model):
     rows = [{"image": {"bytes": Path(f"{number}.png").read_bytes()}, "text": "A dog."} for number in range(2)]
     Path("test.parquet").write_bytes(parquet(rows))
