@@ -134,14 +134,15 @@ def timed(scored, times, hardware="H100"):
     return replace(scored, timing=replace(timing, first_token_seconds=0.1 * times), hardware=[hardware])
 
 
-def test_the_efficiency_table():
+def test_the_efficiency_table(tmp_path):
     baseline, vcd, dola = methods("baseline", "vcd", "dola")
     table = tables_of(timed(baseline, 1), timed(vcd, 2), timed(dola, 2, "A100")).efficiency
     assert [line[2:] for line in lines(table)] == [
-        tuple(f"{text} (1.00×)" for text in ("0.500", "250.0", "20.0", "100", "14.00", "576")),
-        (*(f"{text} (2.00×)" for text in ("1.000", "500.0", "40.0", "200", "28.00")), "288 (0.50×)"),
-        ("1.000", "500.0", "40.0", "200", "28.00", "288 (0.50×)"),
+        tuple(f"{text} (1.00×)" for text in ("0.500", "250.0", "1.00", "20.0", "100", "14.00", "576")),
+        (*(f"{text} (2.00×)" for text in ("1.000", "500.0", "2.00", "40.0", "200", "28.00")), "288 (0.50×)"),
+        ("1.000", "500.0", "2.00", "40.0", "200", "28.00", "288 (0.50×)"),
     ]
+    assert compiled(latex.paper_file(table), TWO_COLUMNS, tmp_path)[0].count("2.00×") == 6
     assert not table.advice and "latency=8" in tables_of(*methods("baseline")).efficiency.advice
 
 

@@ -57,7 +57,7 @@ METRICS = {
     "self_bleu": Metric("Self-BLEU", 3, -1, meaning="BLEU of a caption's sentences against its others"),
     "bertscore": Metric("BERTScore", 2, 1, rate=True, meaning="F1 against a person's description, in percent"),
     "under_two_sentences": Metric("Under two sentences", 1, rate=True),
-    "length": Metric("Length", 1, meaning="mean number of words in a caption"),
+    "length": Metric("Length", 1, meaning="words in a caption, among which CHAIR counts punctuation"),
     "target_kept": Metric("Target kept", 1, 1, rate=True),
     "magnification": Metric("Magnification", 1),
     "latency_seconds": Metric("Latency (s)", 2, -1, meaning="seconds a sample, measured alone at batch size 1"),

@@ -157,7 +157,7 @@ def _usual_columns(placed: list[Summary]) -> dict[str, list[Measure]]:
     for benchmark, group in by_benchmark(placed).items():
         metrics = dict.fromkeys(name for summary in group for name in summary.estimates)
         columns[benchmark] = main_measures(metrics, {split for summary in group for split in summary.splits})
-        if any(summary.figure(LATENCY) for summary in group):
+        if not metrics and any(summary.figure(LATENCY) for summary in group):
             columns[benchmark].append(LATENCY)
     return columns
 

@@ -106,8 +106,8 @@ def as_float(table: Table) -> str:
 
 
 def _as_wide(entry: TableEntry) -> str:
-    """A text as wide as the entry, whose spread is set smaller."""
-    return entry._replace(spread=entry.spread[1:]).line
+    """A text as wide as the entry, whose spread or ratio is set smaller."""
+    return entry._replace(spread=entry.spread[1:], details=tuple(each.strip("()") for each in entry.details)).line
 
 
 def _pages(pieces: list[Table]) -> Iterator[list[Table]]:
@@ -171,14 +171,16 @@ def _head(table: Table) -> list[str]:
         for group, numbers in table.groups():
             spans.append(rf"\multicolumn{{{len(numbers)}}}{{c}}{{{escape_latex(group)}}}")
             first = len(table.keys) + numbers[0] + 1
-            rules.append(rf"\cmidrule(lr){{{first}-{first + len(numbers) - 1}}}")
+            if group:
+                rules.append(rf"\cmidrule(lr){{{first}-{first + len(numbers) - 1}}}")
         lines += [_line([""] * len(table.keys) + spans), " ".join(rules)]
     titles = [*table.keys, *(column.title for column in table.columns)]
     return [*lines, _line([escape_latex(title) for title in titles]), r"\midrule"]
 
 
 def _body(table: Table) -> list[str]:
-    columns = zip(*(row.entries for row in table.rows), strict=True)
+    columns = list(zip(*(row.entries for row in table.rows), strict=True))
+    spreads = [max(len(entry.spread) for entry in column) for column in columns]
     digits = [max((len(entry.text) for entry in column if _is_plain_figure(entry)), default=0) for column in columns]
     lines = []
     for number, (block, rows) in enumerate(table.blocks()):
@@ -188,7 +190,7 @@ def _body(table: Table) -> list[str]:
             span = len(table.keys) + len(table.columns)
             lines.append(rf"\multicolumn{{{span}}}{{l}}{{\textit{{{_name(block, 2 * NAME_CHARACTERS)}}}}} \\[1pt]")
         for row in rows:
-            entries = [_entry(entry, width) for entry, width in zip(row.entries, digits, strict=True)]
+            entries = list(map(_entry, row.entries, digits, spreads))
             lines.append(_line([*map(_name, row.keys), *entries]))
     return lines
 
@@ -212,8 +214,10 @@ def _is_plain_figure(entry: TableEntry) -> bool:
     return not entry.details and re.fullmatch(r"\d+\.\d+", entry.text) is not None
 
 
-def _entry(entry: TableEntry, width: int) -> str:
-    """Figures are padded to `width` digits, and marks take no room, so that decimal points line up."""
+def _entry(entry: TableEntry, width: int, spread_width: int) -> str:
+    """Figures and spreads are padded to these widths, and marks take no room, so that decimal points line up."""
+    if entry.details and entry.details[0].startswith("("):
+        return rf"{escape_latex(entry.text)}\,{{\scriptsize {escape_latex(' '.join(entry.details))}}}"
     text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", escape_latex(entry._replace(mark="", spread="").line))
     if entry.best:
         text = rf"\textbf{{{text}}}"
@@ -223,4 +227,6 @@ def _entry(entry: TableEntry, width: int) -> str:
         text += rf"$_{{\pm{entry.spread}}}$"
     if entry.mark:
         text += rf"\rlap{{$^{MARKS[entry.mark]}$}}"
+    if entry.spread and len(entry.spread) < spread_width:
+        text += rf"\phantom{{$_{{{'0' * (spread_width - len(entry.spread))}}}$}}"
     return text

@@ -11,14 +11,15 @@ IN_BATCHES, ALONE = "In batches", "At batch size 1"
 COLUMNS = {
     "sample_seconds": Column("s/sample", IN_BATCHES),
     "batched_token_seconds": Column("ms/token", IN_BATCHES),
+    "latency_seconds": Column("s/sample", ALONE),
     "token_seconds": Column("ms/token", ALONE),
-    "first_token_seconds": Column("First token (ms)", ALONE),
-    "peak_bytes": Column("Peak memory (GB)", ALONE),
+    "first_token_seconds": Column("1st token (ms)", ALONE),
+    "peak_bytes": Column("Memory (GB)", ALONE),
     "image_tokens": Column("Image tokens"),
 }
 MEANINGS = {
     IN_BATCHES: "In batches: the time that the method would take in a run of its own, over its samples or its tokens.",
-    ALONE: "At batch size 1, nothing is cached, ms/token leaves out the first token, and memory includes the weights.",
+    ALONE: "At batch size 1, nothing is cached, ms/token leaves out the first token, and memory is the peak, with weights.",
     "": "Image tokens are those of the pass that answers.",
 }
 
