@@ -114,3 +114,13 @@ def test_a_map_is_the_steered_attention_at_the_step_that_begins_the_word(toy_run
         steered.focus.grid.ravel(), eager_map(folder, tokens[:step], baselines.pai(2)), atol=1e-5
     )
     assert steered.focus.grid.sum() > 1.1 * plain.focus.grid.sum()
+
+
+@pytest.mark.slow
+def test_every_kind_of_method_gets_a_map(toy_run, drawn, without_plots):
+    kinds = "method=baseline,carve,vcd,opera", "decoding=beam", "decoding.beams=2"
+    assert foveate("run", "-m", *toy_run, *kinds, "max_new_tokens=8", "limit=1") == 0
+    word = max(re.findall(r"\b[A-Za-z]+\b", Output().samples[0]["prediction"]), key=len)
+    assert foveate("figure", "outputs/run", "sample=1", f"word='{word}'", "device=cpu") == 0
+    assert [each.title for each in drawn[0].maps] == ["Baseline", "CARVE", "VCD", "OPERA"]
+    assert all(0 < each.focus.grid.sum() < 1 for each in drawn[0].maps)

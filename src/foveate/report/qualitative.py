@@ -74,7 +74,8 @@ def examples(
             if is_wanted and place.contender == contender:
                 groups[place.benchmark, place.block].append((place, cell))
 
-    found, ids = [], {}
+    found = []
+    ids: dict[str, None] = {}
     for group in groups.values():
         place, first = group[0][0], group[0][1].score().rows
         ids |= dict.fromkeys(row.sample.id for row in first)

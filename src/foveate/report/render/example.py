@@ -217,7 +217,8 @@ def _draw_maps(page: Page, example: Example, top: float) -> float:
     height = width * min(max(each.image.height / each.image.width for each in example.maps), 1.3)
     row_height = height + 2 * LINE + 4
     weights = np.concatenate([each.focus.grid.ravel() for each in example.maps])
-    scale = PowerNorm(0.5, 0, np.percentile(weights, TOP_OF_SCALE))
+    highest = float(np.percentile(weights, TOP_OF_SCALE))
+    scale = PowerNorm(0.5, 0, highest)
     for number, word_map in enumerate(example.maps):
         left, its_top = number % in_a_row * step, top + number // in_a_row * row_height + 2
         heat = _draw_map(page.photo(_grey(word_map.image), left, its_top, width, height), word_map, scale)
@@ -226,7 +227,7 @@ def _draw_maps(page: Page, example: Example, top: float) -> float:
         page.write(left, its_top + height + 1, [*_wrapped([Run(title)], step, 1), [Run(share, "quiet")]])
     bar = page.box(in_a_row * step, top + 2, 5, height)
     percent = FuncFormatter(lambda weight, _: f"{100 * weight:.2g}%")
-    bar.figure.colorbar(heat, cax=bar, format=percent, ticks=[0, scale.vmax / 4, scale.vmax], extend="max")
+    bar.figure.colorbar(heat, cax=bar, format=percent, ticks=[0, highest / 4, highest], extend="max")
     bar.tick_params(labelsize=7.5, length=2)
     return top + _map_rows(example) * row_height
 

@@ -19,7 +19,7 @@ COLUMNS = {
 }
 MEANINGS = {
     IN_BATCHES: "In batches: the time that the method would take in a run of its own, over its samples or its tokens.",
-    ALONE: "At batch size 1, nothing is cached, ms/token leaves out the first token, and memory is the peak, with weights.",
+    ALONE: "At batch size 1, nothing is cached, ms/token omits the first token, and memory is the peak with weights.",
     "": "Image tokens are those of the pass that answers.",
 }
 
