@@ -12,7 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 from foveate.methods.base import Steering
 from foveate.methods.baseline import Baseline
+from foveate.methods.fastv import FastV
+from foveate.methods.memvr import MemVr
 from foveate.methods.pai import GuidedPai
+from foveate.methods.sid import Sid
+from foveate.methods.var import Var
 from foveate.models.checkpoint.loading import adapt
 from foveate.models.runtime import cuda_graphs, language
 from foveate.models.runtime.patching import aligned
@@ -102,3 +106,17 @@ def test_an_aligned_mlp_gives_the_same_output_and_gets_its_weights_back_fit_for_
     torch.testing.assert_close(dict(mlp.state_dict()), weights, rtol=0, atol=0)
     assert not any(weight.is_inference() for weight in mlp.parameters())
     mlp(hidden).sum().backward()
+
+
+@pytest.mark.parametrize("method", [Var((1, 3), tau=2.5), Sid(layer=2), FastV(), MemVr((0, 2), 0.5, 0.8)])
+def test_edits_before_the_last_token_give_the_same_answers_with_graphs(with_graphs, method):
+    model = toy("llava")
+
+    def twice(asked):  # a shape is recorded when it comes again
+        yield [asked.look("Who?", steps=1, edit=method)]
+        return (yield from method(asked))
+
+    jobs = [(twice, question(picture(seed), "Why?", 4)) for seed in range(3)]
+    answers, replays = with_graphs(model, jobs)
+    assert answers == run(model, jobs)
+    assert replays or isinstance(method, MemVr)

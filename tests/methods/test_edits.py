@@ -7,6 +7,7 @@ import baselines
 import hooked
 import numpy as np
 import pytest
+import random_models
 import torch
 from cli_runs import Output, foveate
 from harness import counting, picture, question, raw, run, toy
@@ -32,6 +33,7 @@ from foveate.methods.vcd import Vcd
 from foveate.methods.vista import Vista
 from foveate.methods.vti import Vti
 from foveate.methods.vti_directions import Directions
+from foveate.models.checkpoint.loading import adapt
 
 ASKED = question(picture(0, (150, 90)), "Is there a dog?", 4)
 METHODS = {
@@ -125,6 +127,13 @@ def test_tokens_are_the_same_alone_in_one_batch_and_under_preemption(family, met
     memory = Budget(24 * page_bytes(model.language) * 4, 10**9)
     assert run(model, jobs, memory=memory) == alone
     assert preempted
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_each_acts_in_16_bits(dtype, methods):
+    model = adapt(*random_models.build("llava", dtype=dtype))
+    jobs = [(method, replace(ASKED, max_new_tokens=2)) for method in methods("llava").values()]
+    assert [answer.inactive for answer in run(model, jobs)] == [None] * len(jobs)
 
 
 def test_vaf_and_var_read_each_image_once_beside_the_baseline():

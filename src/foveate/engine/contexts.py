@@ -115,8 +115,8 @@ class Context:
         tokens = np.flatnonzero(is_left)
         # Positions on one axis close up. Those on three say where a token lies on its image, and stay.
         positions = prompt.positions[: len(tokens)] if prompt.positions.ndim == 1 else prompt.positions[:, tokens]
-        places = tuple(np.searchsorted(tokens, still) for still in left)
-        self.prompt = replace(prompt, ids=prompt.ids[tokens], positions=positions, places=places)
+        moved = tuple(np.searchsorted(tokens, still) for still in left)
+        self.prompt = replace(prompt, ids=prompt.ids[tokens], positions=positions, places=moved)
         self.is_image = self.is_image[tokens]
         self._measure()
 

@@ -42,6 +42,6 @@ class EarlyAttention:
         outputs = []
         for start, stop in pairwise(self._edges):  # no packed kernel takes a mask
             mask = is_visible[start:stop].expand(stop - start, -1).tril()
-            states = (states[None, start:stop].transpose(1, 2) for states in (query, key, value))
-            outputs.append(scaled_dot_product_attention(*states, mask, scale=scale)[0].transpose(0, 1))
+            q, k, v = (states[None, start:stop].transpose(1, 2) for states in (query, key, value))
+            outputs.append(scaled_dot_product_attention(q, k, v, mask, scale=scale)[0].transpose(0, 1))
         return torch.cat(outputs)

@@ -45,6 +45,7 @@ class Group:
         self.deleted: Tensor | None = None
         self._hidden: Tensor | None = None  # [queries, 1, keys]
         self._thinned: Thinned | None = None
+        self._each_mask: dict[torch.device, tuple[Tensor, ...]] = {}
 
         self._states: dict[int, Tensor] = {}  # by exit
         self._attention: list[Tensor] = []  # for each watched layer, [rows, keys]
@@ -183,21 +184,24 @@ class Group:
             return self._masks_on(device)
         return (self._masks.on(device)[0] & ~self._hidden.to(device)).unbind()
 
-    def _masks_on(self, device: torch.device) -> Sequence[Tensor]:
-        return self._masks.on(device)[0].unbind()
+    def _masks_on(self, device: torch.device) -> tuple[Tensor, ...]:
+        if device not in self._each_mask:
+            self._each_mask[device] = self._masks.on(device)[0].unbind()
+        return self._each_mask[device]
 
     @cached_property
     def _masks(self) -> OnDevices:
         """[4, queries, 1, keys]: the first fields of `Keys`. A query's masks end with its own token."""
-        image = np.zeros((len(self.branches), self._keys), dtype=bool)
-        for row, context in enumerate(self._contexts):
-            image[row, : context.length] = context.is_image
-        edges = np.array([[each.system_length, each.question_start, each.length] for each in self._contexts])
-        system_length, question_start, length = edges.T[..., None]
-        keys = np.arange(self._keys)
-        masks = np.stack([image, keys >= length, keys < system_length, (question_start <= keys) & (keys < length)])
+        masks = np.zeros((4, self.queries.stop - self.queries.start, 1, self._keys), dtype=bool)
         rows, places = self._packing.row[self.queries] - self.rows.start, self._packing.place[self.queries]
-        return OnDevices((masks[:, rows] & (keys <= places[:, None]))[:, :, None])
+        image, generated, system, question = masks[:, :, 0]
+        for query, (row, place) in enumerate(zip(rows.tolist(), places.tolist(), strict=True)):
+            context = self._contexts[row]
+            image[query, : context.length] = context.is_image
+            generated[query, context.length : place + 1] = True
+            system[query, : context.system_length] = True
+            question[query, context.question_start : min(context.length, place + 1)] = True
+        return OnDevices(masks)
 
 
 def into_groups(branches: Sequence[Branch]) -> list[list[Branch]]:

@@ -128,7 +128,7 @@ class Prefill:
     def _features_of(self, contexts: Sequence[Context], errors: dict[Hashable, Exception]) -> dict[Hashable, Features]:
         """By view key, for the images that have tokens still to be read, and for all that an edit acts on."""
         features = {}
-        lacking: dict[Hashable, dict[Hashable, View]] = defaultdict(dict)  # by the edits of the tower
+        lacking: dict[tuple, dict[Hashable, View]] = defaultdict(dict)  # by the edits of the tower
         edits = {}
         for context in contexts:
             prompt = context.prompt
@@ -149,7 +149,7 @@ class Prefill:
     def _encode(
         self, views: Sequence[View], edits: Sequence[Edit], errors: dict[Hashable, Exception]
     ) -> dict[Hashable, Features]:
-        features = {}
+        features: dict[Hashable, Features] = {}
         for batch in [[view] for view in views] if edits else [views]:  # a hook gets one image, and fails only that
             guard = hook_calls.failing(partial(errors.__setitem__, batch[0].key)) if edits else nullcontext()
             with guard, self._ledger.timing({view.key: view.tokens for view in batch}):

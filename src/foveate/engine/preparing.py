@@ -9,9 +9,9 @@ from foveate.engine.passes import Pass
 from foveate.errors import InputError
 
 
-def with_prepared_edits(plan: Generator) -> Generator:
+def with_prepared_edits(plan: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     """The same plan. Before each of its passes come those that the edit's `prepared_for` yields."""
-    results = None
+    results: Any = None
     while True:
         try:
             yielded = plan.send(results)

@@ -73,7 +73,8 @@ class Question:
         text, wording = (self.text, self.wording) if text is None else (text, text)
         limit = min(self.max_new_tokens, TOKENS_WITHOUT_THOUGHT) if self.style.thinking else self.max_new_tokens
         plain = Pass([*first, *others], text, steps or limit, self.direct_style, numbers=numbers)
-        return replace(plain, **{"wording": wording} | options)
+        options.setdefault("wording", wording)
+        return replace(plain, **options)
 
     def ask(self, *images: Image, **options: Any) -> Pass:
         """The pass that answers the question. `images`, if there are any, take the place of the first image."""
