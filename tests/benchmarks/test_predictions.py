@@ -92,6 +92,7 @@ def write_workbook(path, value, layout):
         (0.5, "0%"),
         (1.5, "0.00"),
         (7, "000"),
+        ("=6*2", "General"),
     ],
 )
 def test_a_cell_that_shows_something_else_than_it_holds_is_named(tmp_path, value, layout):

@@ -207,3 +207,9 @@ def test_any_reply_reads_as_an_offered_answer_or_none(saved):
     assert read_choice(reply, COLOURS) in (*"ABCD", None)
     assert read_yes_no(reply, QUESTION) in ("yes", "no", None)
     assert len(open_answer(reply)) <= len(saved)
+
+
+@pytest.mark.parametrize("piece", ["the answer is ", "<answer>", "Answer: A ", "\n", " "])
+def test_a_model_that_repeats_itself_is_read_like_a_short_reply(piece):
+    long, short = (reply_alone(piece * times + "hm", QUESTION) for times in (3000, 3))
+    assert (read_choice(long, COLOURS), read_yes_no(long)) == (read_choice(short, COLOURS), read_yes_no(short))

@@ -164,27 +164,29 @@ def _sheet_entries(path: Path, header: Collection[str]) -> Iterator[Entry]:
 
     try:
         _check_size(path)
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
-            first, *later = workbook.worksheets
-            first.reset_dimensions()  # some programs state too few rows
-            rows = [list(map(_shown, row)) for row in first.iter_rows()]
+        values, formulas = (openpyxl.load_workbook(path, read_only=True, data_only=each) for each in (True, False))
+        with closing(values), closing(formulas):
+            first, *later = values.worksheets
+            for sheet in (first, formulas.worksheets[0]):
+                sheet.reset_dimensions()  # some programs state too few rows
+            rows = [list(map(_shown, *row)) for row in zip(first.rows, formulas.worksheets[0].rows, strict=True)]
             tops = {sheet.title: list(sheet.iter_rows(max_row=HEADER_WITHIN_ROWS, values_only=True)) for sheet in later}
     except (OSError, BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from error
     for title, top in tops.items():
         if any(field_name(str(cell)) in header for row in top for cell in row):
-            raise InputError(
-                f"{path} has data on its later sheet {title!r}: save the sheet to read as a file of its own"
-            )
+            raise InputError(f"{path} has data on its later sheet {title!r}: save each sheet as a file of its own")
     candidates = [_Header(cells, number) for number, cells in enumerate(rows[:HEADER_WITHIN_ROWS], 1)]
     found = _find_header(candidates, header, path)
     for number, cells in enumerate(rows[found.line :], found.line + 1):
         yield from found.entries(cells, f"{path}, row {number}")
 
 
-def _shown(cell: Any) -> str | InputError:
+def _shown(cell: Any, as_typed: Any) -> str | InputError:
     """What a workbook's cell shows. For a date or a formatted number, that depends on the computer that opens it."""
     value, layout = cell.value, cell.number_format
+    if value is None and as_typed.data_type == "f" and cell.data_type == "n":
+        return InputError(f"cell {cell.coordinate} holds a formula that was never worked out: save the file in Excel")
     if value is None or isinstance(value, str | bool):
         return "" if value is None else str(value)
     if isinstance(value, int) and layout in ("General", "@", "0"):

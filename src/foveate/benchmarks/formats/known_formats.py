@@ -26,7 +26,7 @@ OPTION_COLUMNS = "abcdefgh"
 OPTION_LINE = re.compile(r"^\(?[A-H][.):] (.*)", re.MULTILINE | re.IGNORECASE)
 
 
-def _zoomeye_replies(entry: Entry) -> list[Entry]:
+def _zoomeye_rows(entry: Entry) -> list[Entry]:
     """On HR-Bench a record has a letter for each order of the options. On V* it has the number of a sentence."""
     options, outputs = entry.texts("options"), entry.texts("output")
     if len(outputs) == len(options) and entry.optional("index").isdecimal():
@@ -70,9 +70,7 @@ FORMATS = (
     Format("A-OKVQA", ("id",), "direct_answer", ids=("id",), task="open"),
     Format("MMHal-Bench", ("image_id", "image_src"), "model_answer", ("image_id",), image=("image_src",)),
     Format("MME", ("mme_task",), "reply", split=("mme_task",)),
-    Format(
-        "ZoomEye", ("answer_type", "options"), "output", ("index",), image=("input_image",), unpack=_zoomeye_replies
-    ),
+    Format("ZoomEye", ("answer_type", "options"), "output", ("index",), image=("input_image",), unpack=_zoomeye_rows),
     Format("Hugging Face's POPE", ("id", "question_id", "image_source"), ids=("question_id",)),
     Format(
         "lmms-eval",

@@ -73,7 +73,8 @@ def _stated(text: str, options: Options) -> str | None:
 def _named(text: str, options: Options) -> set[str]:
     """The options that the text names, by their letters or their words, and does not set aside."""
     for letter in sorted(options, key=lambda letter: -len(options[letter])):  # "dark green" before "green"
-        if options[letter] and options[letter].upper() not in options:
+        may_be_named = all(word in SPELLED or word in text.casefold() for word in options[letter].split())
+        if may_be_named and options[letter] and options[letter].upper() not in options:
             text = _words_of(options[letter]).sub(f"({letter})", text)
     clauses = [clause for statement in statements(text) for clause in CLAUSE_END.split(statement)]
     letters = {letter.upper() for clause in clauses if not ASIDE.search(clause) for letter in LETTER.findall(clause)}

@@ -28,11 +28,11 @@ END_TOKEN = re.compile(r"(?i)</s>|###\s*\Z|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](
 
 ANSWER_MARK = re.compile(
     r"""
-    (?:<answer>|<conclusion>|<\|begin_of_box\|>) (?= (?P<tagged>(?s:.*?)) (?:</\w+>|<\|end_of_box\|>|\Z) )
+    (?:<answer>|<conclusion>|<\|begin_of_box\|>) (?= (?P<tagged>(?s:.*?)) (?:</\w+>|<answer>|<\|end_of_box\|>|\Z) )
     | \\boxed\s*\{ (?P<boxed>(?:[^{}]|\{[^{}]*\})*) \}
-    | (?: \banswer[*"]*\s*: | ^[#*\ ]*(?:final\ )?answer\**\r?$ | 答案\**[:：] ) [\s*]* (?= (?P<labelled>\S.*) )
+    | (?: \banswer[*"]*\s*: | ^[#*\ ]*(?:final\ )?answer\**\r?$ | 答案\**[:：] ) [\s*]* (?= (?P<labelled>\S.{0,1000}) )
     | (?: \b(?:answer|(?:correct|best)\ (?:option|choice))\ (?:to\ [^.\n]{1,150}?\ )?(?:is|would\ be)\b | 答案[是为] )
-      [\s*:：]* (?!\S+\ (?:if|unless)\b) (?= (?P<phrased>\S.*) )
+      [\s*:：]* (?!\S+\ (?:if|unless)\b) (?= (?P<phrased>\S.{0,1000}) )
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
@@ -44,6 +44,7 @@ STATEMENT_END = re.compile(
     r"(?i)(?<=[.!?])[\"”]?\s+|(?<=[。！？])|[\n;]|(?<!anything )\b(?:but|so|therefore|however)\b"
 )
 LONGEST_STATEMENT = 300  # characters. A model that repeats itself may never end one
+MOST_MARKS = 10  # that are tried, from the last
 BOLD_LAST_LINE = re.compile(r"(?:\A|\n)\*\*([^*\n]+)\*\*\.?\Z")
 # An answer ends where a reason or a new sentence begins. The full stop in "St. Louis" ends nothing.
 ANSWER_END = re.compile(r",? (?:because|since)\b|(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|Mt))[.!?] +(?=[A-Z])|[。\n]")
@@ -65,7 +66,7 @@ def reply_alone(text: str, question: str = "") -> str:
 
 def marked_answer(reply: str, is_answer: Callable[[str], object] = bool) -> str | None:
     """The last answer that the reply marks. "The answer is" may be a turn of phrase, so an answer must follow it."""
-    for mark in reversed(list(ANSWER_MARK.finditer(reply))):
+    for mark in reversed(list(ANSWER_MARK.finditer(reply))[-MOST_MARKS:]):
         answer = LATEX_TEXT.sub(r"\1", mark[mark.lastindex or 0]).replace("**", "").strip()
         before = STATEMENT_END.split(reply[: mark.start()][-LONGEST_STATEMENT:])[-1]
         if not mark["phrased"] or (is_answer(answer) and not re.search(SUPPOSING, before.lower())):

@@ -38,10 +38,11 @@ def read_yes_no(reply: str, question: str = "") -> str | None:
     # "Yes, the answer is false" says yes.
     marked = marked_answer(CONCLUSION.sub("the answer is ", text), YES_OR_NO.match if _leading(text) else _leading)
     text = text if marked is None else marked
+    if leading := _leading(text):
+        return leading
     named = {word for statement in statements(text) for word in YES_OR_NO.findall(statement)}
-    claims = {_claim(statement, asking_line(question).lower()) for statement in statements(text)}
-    answers = named or claims - {None}
-    return _leading(text) or (answers.pop() if len(answers) == 1 else None)
+    answers = named or {_claim(statement, asking_line(question).lower()) for statement in statements(text)} - {None}
+    return answers.pop() if len(answers) == 1 else None
 
 
 def _leading(text: str) -> str | None:
