@@ -70,18 +70,18 @@ calibrate = $(BIN)/foveate calibrate experiment=adaiat_calibration $(filter-out 
 	$(if $(LIMIT),dataset.count=24 min_mentions=3) $(CALIBRATION_ARGS)
 
 bench: $(VENV)/has-hub
-	PYTHONPATH=reference $(BIN)/python scripts/bench.py $(ARGS)
-	$(if $(ARGS),,PYTHONPATH=reference $(BIN)/python scripts/bench_edits.py)
+	PYTHONPATH=testbed $(BIN)/python scripts/bench.py $(ARGS)
+	$(if $(ARGS),,PYTHONPATH=testbed $(BIN)/python scripts/bench_edits.py)
 
 $(BENCHES:%=bench-%): bench-%: $(VENV)/has-hub
-	PYTHONPATH=reference $(BIN)/python scripts/bench_$*.py $(ARGS)
+	PYTHONPATH=testbed $(BIN)/python scripts/bench_$*.py $(ARGS)
 bench-judge: $(VENV)/has-judge
 
 crash-test: $(VENV)/has-hub
-	PYTHONPATH=reference $(BIN)/python scripts/crash_test.py $(ARGS)
+	PYTHONPATH=testbed $(BIN)/python scripts/crash_test.py $(ARGS)
 
 # These two run on the host's own Python, which needs only torch, torchvision, transformers, OpenCV and SciPy.
-BARE_PYTHON = PYTHONPATH=src:reference$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+BARE_PYTHON = PYTHONPATH=src:testbed$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 bench-gpu:
 	$(BARE_PYTHON) scripts/bench_gpu.py $(ARGS)
 

@@ -93,7 +93,7 @@ def main() -> None:
     scripts = Path(__file__).resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ |= {"FOVEATE_CACHE": "cache", "PYTHONPATH": f"{scripts}:{scripts.parent / 'reference'}"}
+        os.environ |= {"FOVEATE_CACHE": "cache", "PYTHONPATH": f"{scripts}:{scripts.parent / 'testbed'}"}
         for megabytes in options.megabytes:
             large_table(megabytes)
         if options.times:

@@ -187,7 +187,7 @@ def test_the_gpu_benchmark_runs_at_toy_size_without_hydra():
     scripts = Path(__file__).parents[2] / "scripts"
     absent = ("hydra", "omegaconf", "datasets", "nltk", "xxhash", "orjson", "pandas")
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import bench_gpu; bench_gpu.main()"
-    command = [sys.executable, "-c", f"import sys; sys.path.append('../reference'); {script}", "--toy"]
+    command = [sys.executable, "-c", f"import sys; sys.path.append('../testbed'); {script}", "--toy"]
     done = subprocess.run(command, cwd=scripts, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "in float32 the answers equal all peers'" in done.stdout, done.stderr

@@ -54,7 +54,7 @@ def content_digest(path: Path) -> str:
 @functools.cache
 def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def _files_in(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:

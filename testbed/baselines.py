@@ -1,4 +1,4 @@
-"""The reference that foveate is tested and timed against, in two styles. It shares no code with foveate.
+"""The plain code that foveate is tested and timed against, in two styles. It shares no code with foveate.
 
 released   how the authors' code runs: eager attention with `output_attentions` everywhere, and CARVE's first two
            passes without a KV cache, so that the image is encoded again at every step
