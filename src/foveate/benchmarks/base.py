@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -38,7 +38,7 @@ class Sample:
         return () if self.image is None else (self.image, *self.more_images)
 
     @property
-    def scene(self) -> Hashable:
+    def scene(self) -> tuple[ImageSource, ...] | str:
         """Equal for samples on the same images. A sample without any stands alone."""
         return self.images or self.id
 
@@ -203,7 +203,7 @@ def arrange(samples: Sequence[Sample], source: object) -> list[Sample]:
     if not samples:
         raise InputError(f"{source} holds no samples")
     refuse_repeats((sample.id for sample in samples), source)
-    rank: dict[Hashable, int] = {}
+    rank: dict[object, int] = {}
     return sorted(samples, key=lambda sample: rank.setdefault(sample.scene, len(rank)))
 
 

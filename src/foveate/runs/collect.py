@@ -210,7 +210,7 @@ def _digests_of_copies(samples: Sequence[Sample]) -> list[str]:
         if isinstance(image, ImageFile):
             with suppress(OSError):
                 by_size[image.path.stat().st_size].append(image)
-    digests: dict[ImageSource, str] = {}
+    digests: dict[ImageSource | None, str] = {}
     for image in (image for images in by_size.values() if len(images) > 1 for image in images):
         with suppress(InputError):
             digests[image] = image_digest(image.read())

@@ -74,11 +74,10 @@ class Described(Questions):
             for key, (share, right) in _shares(scores, groups).items():
                 added[key] |= {f"{name} groups": share, f"{name} right": right}
         for key, category in self._categories.items():
-            share, right = 1.0, scores.get(key)
-            if self.group:
-                share, right = added[key].get(f"{HEADLINE} groups", 0), added[key].get(f"{HEADLINE} right")
-            if right is not None:
-                added[key] |= {ROWS_OF + category: share, f"right of {category}": right}
+            share = added[key].get(f"{HEADLINE} groups", 1)
+            earned = added[key].get(f"{HEADLINE} right") if self.group else scores.get(key)
+            if earned is not None:
+                added[key] |= {ROWS_OF + category: share, f"right of {category}": earned}
         pairs = zip(samples, judgements, strict=True)
         return [replace(each, counts={**each.counts, **added[sample.id]}) for sample, each in pairs]
 

@@ -106,7 +106,7 @@ class LocalTable:
         if self.path.is_dir():
             rows = _stream(str(self.path), self.images, self.config, self.split)
         else:
-            rows = _parquet_rows(partial(self.path.open, "rb"), self.images)
+            rows = _parquet_rows(lambda: self.path.open("rb"), self.images)
         try:
             unpacked.save(rows, self.path)
         except _Unreadable as error:
@@ -169,8 +169,10 @@ def _stream(
 
     datasets = require("datasets", "hub")
     # Left alone, `datasets` imports torch, and reports each load to two services besides the hub.
-    quiet = {"TORCH_AVAILABLE": False, "HF_UPDATE_DOWNLOAD_COUNTS": False, "USE_PARQUET_EXPORT": False}
-    with _reading(), patch.multiple(datasets.config, **quiet):
+    quiet = patch.multiple(
+        datasets.config, TORCH_AVAILABLE=False, HF_UPDATE_DOWNLOAD_COUNTS=False, USE_PARQUET_EXPORT=False
+    )
+    with _reading(), quiet:
         scratch = str(cache_dir() / "datasets" / ".builders")
         builder = datasets.load_dataset_builder(source, config, data_files=files, revision=revision, cache_dir=scratch)
         table = builder.as_streaming_dataset(split)
