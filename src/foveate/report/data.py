@@ -136,10 +136,10 @@ def sample_lines(cell: ScoredCell) -> Iterator[dict[str, Any]]:
     label = cell.label.texts
 
     def asked(sample: Sample) -> dict[str, Any]:
-        first, *more = [image.name for image in sample.images] or [None]
-        line = {**label, "id": sample.id, "split": sample.split, "image": first}
-        if more:
-            line["more_images"] = more
+        names = [image.name for image in sample.images]
+        line: dict[str, Any] = {**label, "id": sample.id, "split": sample.split, "image": names[0] if names else None}
+        if names[1:]:
+            line["more_images"] = names[1:]
         if sample.prompt:
             line["prompt"] = sample.prompt
         return line | {"question": sample.question, "options": sample.options, "answers": sample.answers}
