@@ -234,3 +234,15 @@ def test_a_co_author_rebuilds_a_table_with_the_data_elsewhere(toy_run, here, wit
     moved = "data=../datasets", "dataset=custom", "dataset.path=../asked.jsonl"
     assert foveate("report", "outputs/pope", "outputs/own", *moved) == 0
     assert len(Output("outputs/report").samples) == 12
+
+
+@pytest.mark.parametrize("benchmarks", [8, 9, 10, 11])
+def test_a_wide_table_with_spreads_stays_within_the_margins(benchmarks, tmp_path):
+    cells = [
+        cell(method, first(right + 3 * seed, 12), dataset=f"b{number}", seed=seed)
+        for method, right in (("baseline", 3), ("a-longer-name", 5))
+        for number in range(benchmarks)
+        for seed in (0, 1)
+    ]
+    (page,) = compiled(latex.paper_file(tables_of(*cells).main), TWO_COLUMNS, tmp_path)
+    assert page.count("±17.7") == 2 * benchmarks

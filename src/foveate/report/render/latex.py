@@ -41,6 +41,7 @@ APPENDIX_CHARACTERS = 104  # of \scriptsize text across a one-column paper
 MOST_NOTES, MOST_NOTE_CHARACTERS = 20, 600  # in a caption
 CHARACTER_POINTS = 4
 PADDING = 4.5  # points on each side of a column, and up to twice that where there is room
+PADDING_OF_SPREADS = 3  # subscripts are wider than their share of the characters
 
 
 class FloatStyle(NamedTuple):
@@ -88,7 +89,9 @@ def as_float(table: Table) -> str:
     style = next((style for style in FLOAT_STYLES if width <= style.characters), FLOAT_STYLES[-1])
     pieces = table.within(style.characters - _names_width(table), _as_wide)
     spare_points = max(style.characters - width, 0) * CHARACTER_POINTS
-    padding = min(PADDING + spare_points / (2 * (len(table.keys) + len(table.columns))), 2 * PADDING)
+    has_spreads = any(entry.spread for row in table.rows for entry in row.entries)
+    least_padding = PADDING_OF_SPREADS if has_spreads else PADDING
+    padding = min(least_padding + spare_points / (2 * (len(table.keys) + len(table.columns))), 2 * PADDING)
     floats = []
     for number, page in enumerate(_pages(pieces)):
         caption = _caption(table) if number == 0 else "Continued."
