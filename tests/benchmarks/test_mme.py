@@ -62,7 +62,7 @@ def test_llavas_perception_score_stands_beside_the_published_one(shared, here):
     dataset = "dataset=mme", f"dataset.path={shared}/data/mme/full"
     assert not foveate("score", *dataset, "predictions=baseline", "model=llava-1.5-13b", "output=out")
     with (here / "out/comparisons.csv").open(encoding="utf-8-sig") as file:
-        (row,) = csv.DictReader(file)
+        (row,) = (each for each in csv.DictReader(file) if each["verdict"] != "not comparable")
     assert (row["split"], round(float(row["value"]), 1), row["reference"]) == ("perception", 1531.3, "1531.3")
 
 
