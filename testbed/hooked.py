@@ -182,7 +182,13 @@ def spin(run: Hooked, layers: Sequence[int], keep: float, scale: float, question
 
 
 def vista(
-    run: Hooked, layers: Sequence[int], mix_layers: Sequence[int], strength: float, mix: float, shifted: bool
+    run: Hooked,
+    layers: Sequence[int],
+    mix_layers: Sequence[int],
+    strength: float,
+    mix: float,
+    normed: bool,
+    shifted: bool,
 ) -> None:
     depth = len(run.decoder.layers)
     states: dict[int, Tensor] = {}  # the newest token's, by the layer that it has left
@@ -201,7 +207,9 @@ def vista(
 
     def rescore(logits: Tensor) -> Tensor:
         window = range(mix_layers[0], mix_layers[1] + 1)
-        terms = [logits[0] if layer == depth - 1 else run.network.lm_head(states[layer]) for layer in window]
+        norm = run.decoder.norm
+        mixed = {layer: type(norm).forward(norm, states[layer]) if normed else states[layer] for layer in window}
+        terms = [logits[0] if layer == depth - 1 else run.network.lm_head(mixed[layer]) for layer in window]
         return (1 - mix) * logits + mix * torch.stack(terms).mean(0)
 
     for layer in range(layers[0], layers[1] + 1):

@@ -45,6 +45,7 @@ METHODS = {
     "spin": Spin((0, 3), 0.5, 0.1),
     "spin as the paper": Spin((0, 3), 0.5, 0.1, question_too=True),
     "vista": Vista((0, 3), (2, 3), 0.4),
+    "vista normed": Vista((1, 2), (1, 2), 0.4, normed=True),
     "memvr": MemVr((0, 2), 0.5, 0.8),
     "only": Only(1, 1.0, beta=0.001),
 }

@@ -24,10 +24,14 @@ class Decoder:
         """transformers' own modules."""
         return self._language.decoder.layers
 
+    def normed(self, states: Tensor) -> Tensor:
+        """Hidden states after the final norm."""
+        return self._language.decoder.norm(states.to(self._language.dtype)).to(states.device)
+
     def logits(self, states: Tensor, normed: bool = True) -> Tensor:
         """Float32 [..., vocabulary]: the output head on hidden states, with or without the final norm."""
-        own = states.to(self._language.dtype)
-        return self._language.logits(self._language.decoder.norm(own) if normed else own).to(states.device)
+        own = self.normed(states) if normed else states.to(self._language.dtype)
+        return self._language.logits(own).to(states.device)
 
 
 class Layout(NamedTuple):

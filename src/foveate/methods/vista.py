@@ -32,6 +32,7 @@ class Vista(WindowSteering):
     mix_layers: Layers
     strength: float = 0.17
     mix: float = 0.3  # the share of the logits that comes from `mix_layers`
+    normed: bool = False  # apply the final norm to those layers' states, which the released code does not
     shifted: bool = False  # a defect of the released code, which adds 1 to the first number of layer 0's direction
 
     def unused_hooks(self) -> list[str]:
@@ -56,12 +57,12 @@ class Vista(WindowSteering):
         return range(self.mix_layers[0] + 1, self.mix_layers[1] + 2)
 
     def rescore_from(self, prediction: Prediction) -> Tensor:
-        # The output head is linear, so it runs once. Only the last layer's state gets the final norm, as it has.
-        count = prediction.states.shape[1]
-        early = count - (self.mix_layers[1] + 1 == len(prediction.decoder.layers))
-        share = self.mix / count
-        mixed = prediction.decoder.logits(share * prediction.states[:, :early].float().sum(1), normed=False)
-        return mixed + (1 - share * early) * prediction.logits
+        states, decoder = prediction.states, prediction.decoder
+        share = self.mix / states.shape[1]
+        if self.mix_layers[1] + 1 == len(decoder.layers):  # the last layer's term is the logits themselves
+            states = states[:, :-1]
+        summed = (decoder.normed(states) if self.normed else states).float().sum(1)  # so the linear head runs once
+        return decoder.logits(share * summed, normed=False) + (1 - share * states.shape[1]) * prediction.logits
 
     def check(self, shape: Shape) -> None:
         super().check(shape)
@@ -75,4 +76,4 @@ class Vista(WindowSteering):
         object.__setattr__(self, "mix_layers", as_window(self.mix_layers, "mix_layers"))
         check_number("strength", self.strength)
         check_number("mix", self.mix, 0, 1)
-        check_flags(self, "shifted")
+        check_flags(self, "normed", "shifted")

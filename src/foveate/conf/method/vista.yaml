@@ -1,6 +1,7 @@
 _target_: foveate.methods.vista.Vista
 layers: ${model.vista.layers}
-strength: 0.17 # the authors use 0.01 on POPE
+strength: ${model.vista.strength} # the authors use 0.17 on CHAIR, and 0.01 on POPE
 mix_layers: ${model.vista.mix_layers}
 mix: 0.3
+normed: ${model.vista.normed} # apply the final norm to the states of mix_layers
 shifted: false

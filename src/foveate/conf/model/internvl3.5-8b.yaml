@@ -24,5 +24,5 @@ zoomeye: {size: 448, with_original: "${model.tiles}"}
 vaf: {layers: [10, 16]}
 var: {layers: [2, 34], released_layers: [2, 35], dims: null, tau: 20}
 spin: {layers: [0, 35]}
-vista: {layers: [0, 35], mix_layers: [28, 34]}
+vista: {layers: [0, 35], mix_layers: [28, 34], strength: 0.1, normed: true}
 memvr: {layers: [7, 17]}

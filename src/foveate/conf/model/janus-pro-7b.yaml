@@ -24,5 +24,5 @@ zoomeye: {size: 384, with_original: false} # ours
 vaf: {layers: [8, 13]}
 var: {layers: [2, 28], released_layers: [2, 29], dims: null, tau: 20}
 spin: {layers: [0, 29]}
-vista: {layers: [0, 29], mix_layers: [23, 28]}
+vista: {layers: [0, 29], mix_layers: [23, 28], strength: 0.1, normed: true}
 memvr: {layers: [6, 14]}

@@ -24,7 +24,7 @@ zoomeye: {size: 336, with_original: false}
 vaf: {layers: [11, 18]}
 var: {layers: [2, 38], released_layers: [2, 39], dims: [2100, 4743], tau: 20}
 spin: {layers: [0, 39]}
-vista: {layers: [0, 39], mix_layers: [31, 38]}
+vista: {layers: [0, 39], mix_layers: [31, 38], strength: 0.17, normed: false}
 memvr: {layers: [8, 19]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.

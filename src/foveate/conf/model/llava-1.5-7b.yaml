@@ -23,7 +23,7 @@ zoomeye: {size: 336, with_original: false}
 vaf: {layers: [9, 14]}
 var: {layers: [2, 30], released_layers: [2, 31], dims: [1415, 2533], tau: 20}
 spin: {layers: [0, 31]}
-vista: {layers: [0, 31], mix_layers: [25, 30]}
+vista: {layers: [0, 31], mix_layers: [25, 30], strength: 0.17, normed: false}
 memvr: {layers: [6, 15]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.

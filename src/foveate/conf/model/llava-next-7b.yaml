@@ -24,5 +24,5 @@ zoomeye: {size: 336, with_original: "${model.tiles}"}
 vaf: {layers: [9, 14]}
 var: {layers: [2, 30], released_layers: [2, 31], dims: null, tau: 20}
 spin: {layers: [0, 31]}
-vista: {layers: [0, 31], mix_layers: [25, 30]}
+vista: {layers: [0, 31], mix_layers: [25, 30], strength: 0.1, normed: true}
 memvr: {layers: [6, 15]}

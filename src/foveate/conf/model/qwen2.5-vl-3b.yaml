@@ -25,7 +25,7 @@ zoomeye: {size: 448, with_original: true} # ours
 vaf: {layers: [10, 16]}
 var: {layers: [2, 34], released_layers: [2, 35], dims: null, tau: 14.1}
 spin: {layers: [0, 35]}
-vista: {layers: [0, 35], mix_layers: [28, 34]}
+vista: {layers: [0, 35], mix_layers: [28, 34], strength: 0.1, normed: true}
 memvr: {layers: [7, 17]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.

@@ -24,7 +24,7 @@ zoomeye: {size: 448, with_original: true} # ours
 vaf: {layers: [8, 12]}
 var: {layers: [2, 26], released_layers: [2, 27], dims: null, tau: 18.7}
 spin: {layers: [0, 27]}
-vista: {layers: [0, 27], mix_layers: [22, 26]}
+vista: {layers: [0, 27], mix_layers: [22, 26], strength: 0.1, normed: true}
 memvr: {layers: [5, 13]}
 
 # What the authors' code does with this family, for protocol=carve and protocol=adaiat.

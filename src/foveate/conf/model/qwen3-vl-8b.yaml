@@ -24,7 +24,7 @@ zoomeye: {size: 512, with_original: true}
 vaf: {layers: [10, 16]}
 var: {layers: [2, 34], released_layers: [2, 35], dims: null, tau: 20}
 spin: {layers: [0, 35]}
-vista: {layers: [0, 35], mix_layers: [28, 34]}
+vista: {layers: [0, 35], mix_layers: [28, 34], strength: 0.1, normed: true}
 memvr: {layers: [7, 17]}
 
 # Ours too: protocol=carve allows the 256 tokens that CARVE's code allows Qwen2.5-VL.

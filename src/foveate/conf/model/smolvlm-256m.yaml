@@ -24,5 +24,5 @@ zoomeye: {size: 512, with_original: "${model.tiles}"}
 vaf: {layers: [8, 13]}
 var: {layers: [2, 28], released_layers: [2, 29], dims: null, tau: 7.5}
 spin: {layers: [0, 29]}
-vista: {layers: [0, 29], mix_layers: [23, 28]}
+vista: {layers: [0, 29], mix_layers: [23, 28], strength: 0.05, normed: true} # it loops at 0.17
 memvr: {layers: [6, 14]}

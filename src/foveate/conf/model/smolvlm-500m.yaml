@@ -24,5 +24,5 @@ zoomeye: {size: 512, with_original: "${model.tiles}"}
 vaf: {layers: [9, 14]}
 var: {layers: [2, 30], released_layers: [2, 31], dims: null, tau: 9.7}
 spin: {layers: [0, 31]}
-vista: {layers: [0, 31], mix_layers: [25, 30]}
+vista: {layers: [0, 31], mix_layers: [25, 30], strength: 0.05, normed: true} # as on SmolVLM-256M
 memvr: {layers: [6, 15]}
