@@ -6,7 +6,10 @@ file that matches its manifest is ever replaced, moved or deleted.
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +30,8 @@ REPORT_FILES = (
     "report.html",
 )
 REPORT_FOLDERS = ("pictures", "plots", "figures")  # these move along when a later run sets a report aside
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -62,6 +67,26 @@ def is_own(path: Path) -> bool:
 def own_files(folder: Path) -> list[Path]:
     """The files that foveate wrote directly into this folder."""
     return [folder / name for name in _manifest(folder) if is_own(folder / name)]
+
+
+def run_files(folder: Path) -> list[Path]:
+    """Those, and the ones that it wrote into the report's folders."""
+    return [file for name in ("", *REPORT_FOLDERS) for file in own_files(folder / name)]
+
+
+def set_aside(files: Sequence[Path], folder: Path) -> None:
+    """Move files of an output folder into a new folder under `earlier/`, named for when they were written."""
+    written = time.localtime(max(file.stat().st_mtime for file in files))
+    (folder / "earlier").mkdir(exist_ok=True)
+    place = folder / "earlier" / time.strftime("%Y-%m-%d_%H-%M-%S", written)
+    if place.exists():
+        place = Path(tempfile.mkdtemp(prefix=f"{place.name}_", dir=place.parent))
+    for file in files:
+        moved = place / file.relative_to(folder)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(moved)
+        adopt(moved)
+    log.warning("%s held an earlier run, whose files are now in %s", folder, place)
 
 
 def adopt(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Everything that a sweep leaves in its output folder."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -39,6 +40,9 @@ def write_report(sweep: Sweep, output: Path) -> Findings:
     outputs.check_free(output / name for name in outputs.REPORT_FILES if paper or name != "paper.csv")
     with outputs.writing(output / "samples.jsonl") as scratch, scratch.open("wb") as samples_file:
         findings, views, showcases = _read(sweep, samples_file)
+        samples_file.flush()
+        if not all(cell.progress.complete for cell in findings.cells):
+            _keep_earlier_verdicts(scratch, output)
     _save(output / "table.csv", data.to_csv([data.TABLE_COLUMNS, *data.table_rows(findings.cells)]))
     _save(output / "comparisons.csv", data.to_csv([data.COMPARISON_COLUMNS, *data.comparison_rows(findings, paper)]))
 
@@ -87,6 +91,18 @@ def _read(sweep: Sweep, samples_file: BinaryIO) -> Extract:
         showcases[summary] = showcase(cases[summary.reference], max(cell.config.get("pictures") or 0, logged))
     findings = conclude(summaries, sweep)
     return Extract(findings, views, {cell: showcases[cell] for cell in findings.cells})
+
+
+def _keep_earlier_verdicts(samples: Path, output: Path) -> None:
+    """Where the folder of verdicts is gone, the earlier report is all that is left of what a judge was paid for."""
+    earlier = output / "samples.jsonl"
+    if earlier.is_file() and _count_judged(earlier) > _count_judged(samples):
+        outputs.set_aside([file for file in outputs.run_files(output) if file.name != "run.json"], output)
+
+
+def _count_judged(samples: Path) -> int:
+    with samples.open("rb") as lines:
+        return sum(bool(json.loads(line).get("judges")) for line in lines if b"judges" in line)
 
 
 def _save(path: Path, text: str) -> None:

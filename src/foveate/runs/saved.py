@@ -7,8 +7,6 @@ import json
 import logging
 import os
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -156,25 +154,8 @@ def save_run(run: SavedRun, folder: Path) -> None:
     """Make a held folder this run's. Tables that this run would not make again are kept."""
     earlier = read_run(folder)
     if earlier is None or earlier.id != run.id or earlier.answers > run.answers:
-        files = outputs.own_files(folder)
-        for name in outputs.REPORT_FOLDERS:
-            files += outputs.own_files(folder / name)
+        files = outputs.run_files(folder)
         if any(file.name != "run.json" for file in files):
-            set_aside(files, folder)
+            outputs.set_aside(files, folder)
     with outputs.writing(folder / "run.json") as scratch:
         scratch.write_text(json.dumps(run.model_dump(), default=repr))
-
-
-def set_aside(files: Sequence[Path], folder: Path) -> None:
-    """Move files of an output folder into a new folder under `earlier/`, named for when they were written."""
-    written = time.localtime(max(file.stat().st_mtime for file in files))
-    (folder / "earlier").mkdir(exist_ok=True)
-    place = folder / "earlier" / time.strftime("%Y-%m-%d_%H-%M-%S", written)
-    if place.exists():
-        place = Path(tempfile.mkdtemp(prefix=f"{place.name}_", dir=place.parent))
-    for file in files:
-        moved = place / file.relative_to(folder)
-        moved.parent.mkdir(parents=True, exist_ok=True)
-        file.rename(moved)
-        outputs.adopt(moved)
-    log.warning("%s held an earlier run, whose files are now in %s", folder, place)

@@ -28,7 +28,6 @@ from foveate.report.tables.table import counted, interval_text
 from foveate.report.write import write_report
 from foveate.runs.execute import execute, explain, plan_checked
 from foveate.runs.resume import run_token
-from foveate.runs.saved import set_aside
 from foveate.workers.cluster import under_torchrun
 
 GUARDED = ("f1", "distinct_1")  # steering can avoid hallucinations by saying less, or by repeating itself
@@ -57,7 +56,7 @@ def tune(run: Run) -> bool:
     outputs.check_free(results)
     earlier = [file for file in results if file.exists()]
     if earlier:
-        set_aside(earlier, output)
+        outputs.set_aside(earlier, output)
 
     searching = _staged(searching, "search")
     token = run_token(searching)  # the two stages are one run
