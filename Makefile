@@ -50,7 +50,7 @@ reproduce-adaiat-ablations: $(VENV)/has-hub
 
 # The judge goes in ARGS="judge.url=URL judge.model=NAME". Without one, OpenCHAIR and SHR are stored to be judged later.
 reproduce-adaiat-quality: $(VENV)/has-openchair $(if $(DRY),,spacy-model)
-	$(if $(MODELS),$(call calibrate))
+	-$(if $(MODELS),$(call calibrate))
 	$(RUN) $(TRIAL) experiment=adaiat_quality
 
 spacy-model: $(VENV)/has-openchair
