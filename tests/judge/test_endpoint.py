@@ -82,6 +82,7 @@ def test_an_exhausted_quota_is_not_waited_for(judge, code):
         (completion("Rating: 4, but", "length"), "cut off"),
         (completion("", "length"), "cut off"),  # a reasoning model that spent its tokens on thinking
         (completion("Rating: 4", "content_filter"), "content filter"),
+        (completion("Rating: 4, but", "model_length"), "broke off"),
         (completion(None, refusal="I cannot help."), "refused: I cannot help."),
         (completion("", refusal="I cannot help."), "refused: I cannot help."),
         (completion(None), "no text"),
@@ -106,6 +107,13 @@ def test_a_reasoning_model_gets_the_parameters_that_it_takes(judge, caplog):
     options = [{key: body[key] for key in body.keys() - {"model", "messages"}} for body in judge.bodies]
     assert options[2:] == [{"max_completion_tokens": 900}] * 3
     assert "takes no temperature" in caplog.text
+
+
+def test_a_short_key_leaves_errors_but_not_verdicts(judge, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "yes")
+    judge.first = ["yes", error(403, "The key yes expired yesterday.")]
+    verdict, failure = ask(judge, 2)
+    assert verdict.text == "yes" and "The key [key] expired yesterday." in str(failure)
 
 
 def test_a_dead_endpoint(judge):

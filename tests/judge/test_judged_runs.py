@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -75,6 +76,23 @@ def test_a_failure_is_never_a_score(judge, scoring, scorer, caplog):
     assert len(judge.bodies) == 4
 
 
+@pytest.mark.parametrize("again", ["report", "score"])
+def test_a_report_that_lacks_the_earlier_verdicts_keeps_the_earlier_files(judge, scoring, again):
+    command = scoring if again == "score" else ["report", "outputs/score"]
+    assert foveate(*scoring) == 0
+    shutil.rmtree("cache/verdicts")
+    judge.answer = lambda prompt: error(404, "The model is retired.")
+    assert foveate(*command) == foveate(*command) == 1
+    (earlier,) = Path("outputs/score/earlier").iterdir()
+    assert figures(Output(earlier))["rating"] == 4 and Output(earlier).samples[0]["reason"] == "Rating: 4"
+
+
+def test_mmhal_refuses_answers_that_are_numbered_in_another_order(judge, scoring):
+    rows = [{"question_id": n, "question": f"How many dogs are in photo {2 - n}?", "prediction": "2"} for n in range(3)]
+    assert "but the dataset's question id0 is" in foveate(*scoring, f"predictions={write_lines('other.jsonl', rows)}")
+    assert judge.bodies == []
+
+
 def test_a_judge_that_never_gives_a_verdict_gives_no_score(judge, scoring):
     judge.answer = lambda prompt: ""
     assert foveate(*scoring, "protocol.scorer=official") == 1
@@ -100,6 +118,9 @@ def test_the_key_reaches_no_file_and_no_message(judge, scoring, monkeypatch, cap
     judge.first = [error(400, f"Bad header: Bearer {KEY}"), f"You sent {KEY}. Rating: 3", error(401, KEY[:12])]
     assert foveate(*scoring, "judge.concurrency=1") == 1
     assert KEY not in foveate(*scoring, f"judge.url={judge.url.replace('//', f'//me:{KEY}@')}")
+    assert "none may hold the key" in foveate(*scoring, f"judge.url={judge.url}/{KEY}")
+    assert "none may hold the key" in foveate(*scoring, f"judge.url='{judge.url}/${{oc.env:OPENAI_API_KEY}}'")
+    assert "none may hold the key" in foveate(*scoring, f"judge.url={judge.url}/{KEY}", *judge.overrides)
     written = b"".join(file.read_bytes() for file in Path().rglob("*") if file.is_file())
     assert KEY[:12] not in written.decode(errors="replace") + "".join(capsys.readouterr()) + caplog.text
 
@@ -109,6 +130,7 @@ def test_the_key_reaches_no_file_and_no_message(judge, scoring, monkeypatch, cap
     [
         ("judge.url=null", "name both"),
         ("judge.url=localhost", "expected an address"),
+        ("judge.url='http://127.0.0.1:1/v1\t'", "expected an address"),
         ("judge.concurrency=0", "judge.concurrency=0"),
         ("judge.prompt=answers.json", "has 0 slots"),
         ("judge.prompt=nowhere.txt", "cannot read"),
@@ -254,6 +276,9 @@ def test_shr_under_standard_leaves_out_an_unreadable_image(judge, caplog):
 
     assert foveate(*scoring, *judge.overrides, "protocol.scorer=official") == 1
     assert "not in the official form in 5 attempts" in caplog.text
+    assert sum("cow" in prompt for prompt in judge.prompts) == 1 + 5
+    judge.answer = lambda prompt: "Judgement:\n1. correct: a."
+    assert foveate(*scoring, *judge.overrides, "protocol.scorer=official") == 0
 
 
 def test_the_manuals_own_benchmark(judge, running):

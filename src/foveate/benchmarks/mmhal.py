@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from foveate.benchmarks.base import ImportedReply, Judgement, Sample, Scorer, ratio
 from foveate.benchmarks.formats.entries import Entry
+from foveate.benchmarks.formats.predictions import asks
 from foveate.benchmarks.judging.interface import JudgedBenchmark, Slots
 from foveate.benchmarks.judging.prompts import PinnedPrompt
 from foveate.benchmarks.sources.fetched_images import SetWithFetchedImages, extract_images
@@ -53,9 +54,19 @@ class Mmhal(JudgedBenchmark, SetWithFetchedImages):
         extract_images(url, self.image_folder.path, self.samples())
 
     def align(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
-        """Other tools number the questions from 0, or give the `image_id` as the image's name."""
+        """Any prompt may ask for a caption, but here an answer to another question is refused."""
         if not any(prediction.reply for prediction in predictions):
             raise InputError(f"{predictions[0].where}: this and all other answers are empty; fill in `model_answer`")
+        aligned = self._with_image_ids(predictions)
+        questions = {entry.text("image_id"): entry.text("question") for entry in self.entries}
+        for each in aligned:
+            if each.question and each.id in questions and not asks(each.question, questions[each.id]):
+                ours = f"the dataset's question {each.id} is {questions[each.id]!r}"
+                raise InputError(f"{each.where} answers {each.question[:200]!r}, but {ours}")
+        return aligned
+
+    def _with_image_ids(self, predictions: list[ImportedReply]) -> list[ImportedReply]:
+        """Other tools number the questions from 0, or give the `image_id` as the image's name."""
         ids = {str(number): entry.text("image_id") for number, entry in enumerate(self.entries)}
         if all(prediction.image in ids.values() for prediction in predictions):
             return [replace(prediction, id=prediction.image, image="") for prediction in predictions]

@@ -97,12 +97,14 @@ def _compose_and_run(command: str, arguments: list[str], is_complete: bool = Fal
         raise InputError(f"{swept[0]} is a sweep: add -m, or put a text with commas in quotes, as key=\"'a, b'\"")
     configs = compose(command, overrides, options.config_dirs)
 
+    from foveate.benchmarks.judging.settings import refuse_key_in
     from foveate.cli import commands
     from foveate.runs.resume import saved_arguments
 
     only_resumes = configs[0].get("resume") and set(map(key_of, overrides)) <= {"resume", "output", "name", "dry_run"}
     if only_resumes and not is_complete:
         return _compose_and_run(command, [*saved_arguments(command, configs), *arguments], is_complete=True)
+    refuse_key_in(" ".join(each for each in overrides if key_of(each).startswith("judge")))  # also those set twice
     text = shlex.join(["foveate", command, *arguments])
     return getattr(commands, command)(commands.Invocation(text, overrides, configs, options.config_dirs, operands))
 

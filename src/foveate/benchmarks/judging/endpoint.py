@@ -1,7 +1,7 @@
 """One request to an OpenAI-compatible server. The `openai` client does the waiting and the retries."""
 
 import logging
-import os
+import re
 import threading
 from http import HTTPStatus
 from typing import Any
@@ -9,11 +9,10 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from foveate.benchmarks.base import Verdict
-from foveate.benchmarks.judging.settings import JudgeSettings
+from foveate.benchmarks.judging.settings import KEY_VARIABLE, SHORTEST_SECRET, JudgeSettings, api_key
 from foveate.errors import InputError, require
 
-KEY_VARIABLE = "OPENAI_API_KEY"
-SHORTEST_SECRET = 8  # a shorter key is a placeholder for a local server, such as EMPTY, and may be an ordinary word
+FINISHED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")  # servers' names for a reply that is whole
 NO_CREDIT = "insufficient_quota"
 UNSUPPORTED = ("unsupported_parameter", "unsupported_value")
 CONNECT_SECONDS = 10
@@ -62,7 +61,7 @@ class Endpoint:
     def __init__(self, settings: JudgeSettings) -> None:
         self._settings = settings
         self._openai = openai = require("openai", "judge")
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._key = api_key()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has")
         self._client = openai.OpenAI(
@@ -87,15 +86,15 @@ class Endpoint:
             raise CutOff("the judge's reply was cut off: raise judge.max_tokens, or the server's own limit")
         if choice.finish_reason == "content_filter":
             raise NoVerdict("the judge's content filter withheld its reply")
-        if choice.finish_reason in ("abort", "error"):
-            raise NoVerdict(f"the judge's reply broke off (finish_reason {choice.finish_reason})")
+        if choice.finish_reason and choice.finish_reason.lower() not in FINISHED:
+            raise NoVerdict(f"the judge's reply broke off (finish_reason {self._quoted(choice.finish_reason)})")
         if choice.message.refusal:
             raise NoVerdict(f"the judge refused: {self._quoted(choice.message.refusal)}")
         if choice.message.content is None:
             raise NoVerdict("the judge's reply holds no text")
         text = self._without_key(choice.message.content)
-        model = self._quoted(completion.model or self._settings.model)
-        return Verdict(text, model, self._quoted(completion.system_fingerprint or ""))
+        model = self._without_key(completion.model or self._settings.model)
+        return Verdict(text, model, self._without_key(completion.system_fingerprint or ""))
 
     def _post(self, prompt: str) -> bytes:
         """The client's errors are not chained, since they can quote the key."""
@@ -145,7 +144,11 @@ class Endpoint:
         return NoVerdict(f"the judge rejected the request ({said})")
 
     def _quoted(self, said: object) -> str:
-        return " ".join(self._without_key(str(said)).split())[:LONGEST_QUOTE]
+        """No score rests on an error's text, so it also loses a key that is short enough to be an ordinary word."""
+        text = self._without_key(str(said))
+        if self._key:
+            text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
+        return " ".join(text.split())[:LONGEST_QUOTE]
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= SHORTEST_SECRET else text

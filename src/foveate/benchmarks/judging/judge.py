@@ -4,6 +4,7 @@ import queue
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from foveate.benchmarks.scoring.kept import Kept, key_of
 
 TRIAL_PROMPT = "Reply with the word OK."
 MOST_FAILURES = 16  # in a row, after which a judge that is overloaded, or has never given a verdict, is left alone
+MOST_ATTEMPTS = 5  # in one command, where a benchmark's rule is to ask again. SHR's script would go on for ever
 SECONDS_TO_FINISH = 5  # that requests on their way get after Ctrl-C, since they are paid for
 
 
@@ -38,6 +40,7 @@ class Judge:
             settings.folder / f"{name}-{key_of(settings.url, settings.model, settings.temperature)}.jsonl"
         )
         self._failures: dict[Request, NoVerdict] = {}  # the next command asks these again
+        self._new_verdicts: Counter[str] = Counter()  # by prompt
         self._given_up: NoVerdict | None = None
         self._failures_in_a_row = 0
         self._has_been_asked = False
@@ -114,6 +117,10 @@ class Judge:
         if isinstance(outcome, Verdict):
             keep(request.key, outcome._asdict())
             self._failures_in_a_row = 0
+            self._new_verdicts[request.prompt] += 1
+            if self._new_verdicts[request.prompt] >= MOST_ATTEMPTS:
+                failure = NoVerdict(f"the judge's reply was not in the official form in {MOST_ATTEMPTS} attempts")
+                self._failures[request._replace(attempt=request.attempt + 1)] = failure
             return
         if not isinstance(outcome, NoVerdict):
             raise outcome

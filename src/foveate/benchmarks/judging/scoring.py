@@ -14,7 +14,6 @@ from foveate.benchmarks.judging.prompts import PinnedPrompt, Template
 from foveate.benchmarks.scoring.replies import reply_span
 from foveate.errors import InputError
 
-MOST_ATTEMPTS = 5  # where a benchmark's rule is to ask again. SHR's script would go on for ever
 THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z", re.DOTALL)
 
 Outcomes = dict[Request, Verdict | NoVerdict]
@@ -77,18 +76,17 @@ def judge_all(
 
 
 def _ask(benchmark: JudgedBenchmark, judge: Judge, requests: list[Request], scorer: Scorer, title: str) -> Outcomes:
-    """Each request's last outcome."""
+    """Each request's last outcome. The judge fails a prompt that one command repeats too often."""
     outcomes: Outcomes = {}
-    for attempt in range(MOST_ATTEMPTS):
-        answered = judge.ask([request._replace(attempt=attempt) for request in requests], title)
+    while requests:
+        answered = judge.ask(requests, title)
         outcomes |= {request._replace(attempt=0): outcome for request, outcome in answered.items()}
         requests = [
-            request._replace(attempt=0)
+            request._replace(attempt=request.attempt + 1)
             for request, outcome in answered.items()
             if isinstance(outcome, Verdict) and benchmark.asks_again(_text(outcome, scorer), scorer)
         ]
-    failure = NoVerdict(f"the judge's reply was not in the official form in {MOST_ATTEMPTS} attempts")
-    return outcomes | dict.fromkeys(requests, failure)
+    return outcomes
 
 
 def _judgement(

@@ -1,9 +1,10 @@
 """The `judge` settings, checked."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from foveate.benchmarks.formats.entries import as_path
 from foveate.cells import Config
@@ -12,6 +13,8 @@ from foveate.files import cache_dir
 
 HOW_TO_NAME = "judge.url=URL judge.model=NAME"
 MOST_CONCURRENT = 512
+KEY_VARIABLE = "OPENAI_API_KEY"
+SHORTEST_SECRET = 8  # a shorter key may be a local server's placeholder, such as ollama, which is also its host's name
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class JudgeSettings:
     def from_config(cls, config: Config) -> Self | None:
         """None if the config names no judge."""
         judge = config.get("judge") or {}
+        refuse_key_in(str(judge))
         url, model = judge.get("url"), judge.get("model")
         if url is None and model is None:
             return None
@@ -63,6 +67,15 @@ class JudgeSettings:
         return None if name is None else as_path(name)
 
 
+def api_key() -> str:
+    return os.environ.get(KEY_VARIABLE, "").strip()
+
+
+def refuse_key_in(settings: str) -> None:
+    if len(api_key()) >= SHORTEST_SECRET and api_key() in unquote(settings):
+        raise InputError(f"the judge's settings are saved with the run, so none may hold the key in {KEY_VARIABLE}")
+
+
 def _base_url(url: str) -> str:
     """No message repeats the address, which may hold a key."""
     try:
@@ -70,8 +83,8 @@ def _base_url(url: str) -> str:
         is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_address = False
-    if not is_address:
+    if not is_address or not url.isprintable() or " " in url:
         raise InputError("judge.url: expected an address such as http://localhost:8000/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError("judge.url is saved with the run, so it takes no password and no `?`: set OPENAI_API_KEY")
+        raise InputError(f"judge.url is saved with the run, so it takes no password and no `?`: set {KEY_VARIABLE}")
     return url.rstrip("/").removesuffix("/chat/completions")
