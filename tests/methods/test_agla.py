@@ -1,5 +1,7 @@
 """AGLA's mask, on a random BLIP of the real class. Its decoding is in the rivals' oracles."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -82,3 +84,15 @@ def test_it_runs_from_the_command_line_and_refuses_another_model(blip, toy_run, 
     assert foveate("run", "-m", *toy_run, "method=agla,agla_released", f"method.blip={blip}", "limit=2") == 0
     assert len(Output().samples) == 4
     assert "not one of BLIP's" in foveate("run", *toy_run, "method=agla", f"method.blip={checkpoints('llava', 4)}")
+
+
+def test_a_blip_that_is_retrained_into_its_folder_is_loaded_again(blip, tmp_path):
+    def similarity():
+        return Blip(str(folder)).match(picture(0), "a dog", torch.device("cpu"))[2]
+
+    folder = shutil.copytree(blip, tmp_path / "blip")
+    before = similarity()
+    network = hf.BlipForImageTextRetrieval.from_pretrained(blip)
+    network.vision_proj.weight.data.normal_()
+    network.save_pretrained(folder)
+    assert similarity() != before

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,7 @@ class Agla(Steering):
         if self.second_image:
             masked = [load_image(ImageFile(Path(self.second_image).expanduser()))] * len(request.images)
         else:
-            masked = yield [Call(Blip(self.blip).masking(image, request.wording)) for image in request.images]
+            masked = yield [Call(self._matcher.masking(image, request.wording)) for image in request.images]
         return replace(self, masked=tuple(masked))
 
     def companions(self, request: Pass) -> list[Companion]:
@@ -41,17 +41,20 @@ class Agla(Steering):
             local = local.where(prediction.generated == 0, prediction.logits)
         return prediction.cut_off(prediction.logits + self.alpha * local, self.beta)
 
+    @cached_property
+    def _matcher(self) -> Blip:
+        return Blip(self.blip)
+
     def missing(self) -> list[str]:
-        return [] if self.second_image or Blip(self.blip).is_downloaded() else [self.blip]
+        return [] if self.second_image or self._matcher.is_downloaded() else [self.blip]
 
     def prepare(self) -> None:
+        if self.second_image:
+            ImageFile(Path(self.second_image).expanduser()).read()
         self.identity({})
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
-        if self.second_image:
-            content = ImageFile(Path(self.second_image).expanduser()).read()
-            return settings | {"second_image": hashlib.sha256(content).hexdigest()}
-        return settings | {"blip": Blip(self.blip).checkpoint().revision}
+        return settings | {"blip": None if self.second_image else self._matcher.checkpoint.revision}
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha)

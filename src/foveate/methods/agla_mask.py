@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +32,7 @@ class Blip:
     def is_downloaded(self) -> bool:
         return locate(self.path, download=False) is not None
 
+    @cached_property
     def checkpoint(self) -> Checkpoint:
         """Downloads it if need be."""
         checkpoint = locate(self.path, download=True)
@@ -49,7 +49,7 @@ class Blip:
         """The image as BLIP sees it, each patch's relevance to the question, and how similar the two are."""
         import torch  # not needed to plan a run
 
-        network, processor = _load(self.path, device)
+        network, processor = _load(self.checkpoint, device)
         side = network.config.vision_config.image_size
         square = image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
         pixels = processor.image_processor(square, do_resize=False, return_tensors="pt").pixel_values
@@ -88,9 +88,8 @@ def masked(square: Image.Image, relevance: NDArray, similarity: float) -> Image.
 
 
 @lru_cache(maxsize=1)
-def _load(path: str, device: torch.device) -> tuple[Any, Any]:
+def _load(checkpoint: Checkpoint, device: torch.device) -> tuple[Any, Any]:
     from transformers import BlipForImageTextRetrieval, BlipProcessor
 
-    folder: Path = Blip(path).checkpoint().folder
-    network: Any = BlipForImageTextRetrieval.from_pretrained(folder, dtype="float32")
-    return network.to(device).requires_grad_(False), BlipProcessor.from_pretrained(folder)
+    network: Any = BlipForImageTextRetrieval.from_pretrained(checkpoint.folder, dtype="float32")
+    return network.to(device).requires_grad_(False), BlipProcessor.from_pretrained(checkpoint.folder)

@@ -5,7 +5,7 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class ToolCrop(Method):
         boxes = [box for box in boxes if box[0] < box[2] and box[1] < box[3]]
         if not boxes:
             return (0, 0, *image.size)
-        clip = _pipeline("zero-shot-image-classification", self.clip, device)
+        clip = _pipeline("zero-shot-image-classification", self._located["clip"], device)
         text = clip.tokenizer(wording, truncation=True, split_special_tokens=True, return_tensors="pt").to(device)
         logits: list[float] = []
         for start in range(0, len(boxes), 32):
@@ -52,6 +52,10 @@ class ToolCrop(Method):
     def checkpoints(self) -> dict[str, str]:
         return {key: path for key, path in vars(self).items() if key in ("clip", "sam")}
 
+    @cached_property
+    def _located(self) -> dict[str, Checkpoint]:
+        return {key: _downloaded(path) for key, path in self.checkpoints.items()}
+
     def missing(self) -> list[str]:
         return [path for path in self.checkpoints.values() if locate(path, download=False) is None]
 
@@ -60,7 +64,7 @@ class ToolCrop(Method):
             _downloaded(path)
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return settings | {key: _downloaded(path).revision for key, path in self.checkpoints.items()}
+        return settings | {key: checkpoint.revision for key, checkpoint in self._located.items()}
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ class SamCrop(ToolCrop):
     points_per_side: int = 32
 
     def find(self, image: Image, wording: str, device: str) -> Box:
-        sam = _pipeline("mask-generation", self.sam, device)
+        sam = _pipeline("mask-generation", self._located["sam"], device)
         found = sam(image, points_per_crop=self.points_per_side, output_bboxes_mask=True)["bounding_boxes"]
         boxes = [(left, top, right + 1, bottom + 1) for left, top, right, bottom in found.int().tolist()]
         return self.best_box(image, boxes, wording, device)
@@ -107,9 +111,14 @@ class YoloCrop(ToolCrop):
     def find(self, image: Image, wording: str, device: str) -> Box:
         import torch
 
+        detector = load_yolo(self._weights, self._digest)
         # Given a device's name instead, Ultralytics would change CUDA_VISIBLE_DEVICES and the number of threads.
-        (found,) = load_yolo(self._weights).predict(image, device=torch.device(device), verbose=False)
+        (found,) = detector.predict(image, device=torch.device(device), verbose=False)
         return self.best_box(image, [tuple(box) for box in found.boxes.xyxy.int().tolist()], wording, device)
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self._weights.read_bytes()).hexdigest()
 
     @property
     def _weights(self) -> Path:
@@ -135,7 +144,7 @@ class YoloCrop(ToolCrop):
             fetch(f"{YOLO_RELEASE}/{self.yolo}", self._weights)
 
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return super().identity(settings) | {"yolo": hashlib.sha256(self._weights.read_bytes()).hexdigest()}
+        return super().identity(settings) | {"yolo": self._digest}
 
 
 def _downloaded(path: str) -> Checkpoint:
@@ -145,14 +154,15 @@ def _downloaded(path: str) -> Checkpoint:
 
 
 @lru_cache(maxsize=2)
-def _pipeline(task: str, path: str, device: str) -> Any:
+def _pipeline(task: str, checkpoint: Checkpoint, device: str) -> Any:
     from transformers import pipeline
 
-    return pipeline(task, str(_downloaded(path).folder), device=device, dtype="float32")
+    return pipeline(task, str(checkpoint.folder), device=device, dtype="float32")
 
 
 @lru_cache(maxsize=1)
-def load_yolo(weights: Path | str) -> Any:
+def load_yolo(weights: Path | str, digest: str = "") -> Any:
+    """The digest tells a file from an earlier one of the same name."""
     # Left to itself, Ultralytics sends usage statistics, installs packages, and replaces Pillow's `open`.
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
     pillows_open = PIL.Image.open
