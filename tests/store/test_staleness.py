@@ -1,5 +1,6 @@
 """One rule: foveate's own and `reusable` code is keyed by all that it depends on, and other code runs again."""
 
+import gc
 import importlib
 import json
 import os
@@ -205,6 +206,78 @@ def test_a_module_that_patches_foveate_cannot_spoil_the_baseline(toy_run, user_m
     assert [json.loads(line)["prediction"] for line in stored()] == ["mine"]
 
 
+PATCHES_IN_CALL = """
+from unittest import mock
+import torch
+
+@dataclass(frozen=True)
+class Mine(foveate.Method):
+    def __call__(self, question):
+        with mock.patch({}):
+            return (yield from question.answer())
+"""
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "'transformers.models.llama.modeling_llama.LlamaMLP.forward', lambda self, x: -x",
+        "'torch.nn.functional.silu', torch.cos",
+        "'foveate.images.MAX_PIXELS', 10**6",
+    ],
+    ids=["own function", "another library's", "constant"],
+)
+def test_a_patch_inside_a_call_cannot_spoil_the_baseline(patch, toy_run, user_method, caplog):
+    method = user_method("patches", PATCHES_IN_CALL.format(patch))
+    assert foveate("run", "-m", *toy_run, *method[:2], "method=baseline,patches", "limit=1") == 1
+    assert "a method replaces" in caplog.text
+    assert not stored()
+    gc.collect()  # which ends the method's `with`
+    assert foveate("run", *toy_run, *method, "limit=1") == 0
+
+
+def test_a_patch_that_a_call_takes_back_is_allowed(toy_run, user_method):
+    source = """
+    from unittest import mock
+
+    def briefly(model):
+        with mock.patch("torch.nn.functional.silu", lambda x: x):
+            pass
+
+    class Mine(foveate.Method):
+        def __call__(self, question):
+            yield foveate.Call(briefly)
+            return (yield from question.answer())
+    """
+    words(*toy_run, *user_method("brief", source)[:2], "method=baseline,brief")
+
+
+@pytest.mark.parametrize(("declared", "records"), [("", 3), ("reusable: typing.ClassVar[bool] = True", 2)])
+def test_an_installed_method_follows_the_same_rule(declared, records, toy_run, here, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(here / "site-packages")])
+    source = SAYS.format(imports="import typing\nfrom . import part", fields="", declared=declared, answer="part.WORD")
+    put("site-packages/gaze/__init__.py", f"from dataclasses import dataclass\nimport foveate\n{source}")
+    put("mine/method/gaze.yaml", "_target_: gaze.Mine")
+    for word in ("old", "old", "new"):
+        put("site-packages/gaze/part.py", f"WORD = {word!r}")
+        assert answer(*toy_run, "--config-dir", "mine", "method=gaze") == word
+    assert len(stored()) == records
+
+
+def test_a_list_of_paths_is_known_by_each_files_content(toy_run, user_method, here, monkeypatch):
+    def said(*folders):
+        paths = ",".join(f"{Path.cwd()}/{folder}/w.txt" for folder in folders)
+        return answer(*toy_run, *method, f"method.files=[{paths}]")
+
+    way = DECLARED["listed_files"]._replace(answer="Path(self.files[-1]).read_text()")
+    method = user_method("says", says(way, reusable=True), settings=way.settings)
+    for name in "ab":
+        put(f"{name}/w.txt", name)
+    assert [said(*"aba"), said(*"abb")] == ["a", "b"]
+    monkeypatch.chdir(here.rename(here.with_name(f"{here.name}-moved")))
+    assert (said(*"aba"), len(stored())) == ("a", 2)
+
+
 def test_comments_and_unrelated_files_cost_no_answer(toy_run, user_method, loads):
     source = says(Way("'word'"), reusable=True)
     answer(*toy_run, *user_method("says", source))
@@ -213,6 +286,7 @@ def test_comments_and_unrelated_files_cost_no_answer(toy_run, user_method, loads
     answer(*toy_run, *user_method("says", reworded))
     for draft in ("first", "second"):
         put("start/notes.txt", draft)
+        put("start.py", f"DRAFT = {draft!r}")
         answer(*toy_run, "method=carve", "method.steps=start")
     assert len(loads) == 2
 

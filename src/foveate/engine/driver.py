@@ -64,11 +64,15 @@ class Engine:
         self._snapshot: Snapshot | None = None  # taken when a method is first handed the model
 
     def run(
-        self, scenes: Iterable[Scene], cell_of: Callable[[Any], Hashable] = lambda tag: None
+        self,
+        scenes: Iterable[Scene],
+        cell_of: Callable[[Any], Hashable] = lambda tag: None,
+        after_methods: Callable[[], None] = lambda: None,
     ) -> Iterator[list[Outcome]]:
         """Yield one outcome for each job, as they finish. Scenes are taken only as needed, so memory stays flat.
 
-        `cell_of` gives the cell of a job's tag, for `Outcome.solo_seconds`.
+        `cell_of` gives the cell of a job's tag, for `Outcome.solo_seconds`. `after_methods` is called whenever
+        methods have run, before the next step or outcome.
         """
         self._cell_of = cell_of
         self._snapshot = None
@@ -77,7 +81,8 @@ class Engine:
             self._open_scenes(unopened)
             while self._scenes:
                 self._work()
-                self._take_back_jobs()
+                if self._take_back_jobs():
+                    after_methods()
                 if self._outcomes:
                     self._refuse_changed_model()
                     yield self._outcomes
@@ -130,17 +135,17 @@ class Engine:
             missing = sum(scene.unfinished for scene in self._scenes)
             raise RuntimeError(f"the engine has lost track of {missing} samples; please report this")
 
-    def _take_back_jobs(self) -> None:
-        """Once a job is submitted, a thread may own it again, so it is not looked at afterwards."""
-        for future in list(self._in_threads):
-            if not future.done():
-                continue
+    def _take_back_jobs(self) -> bool:
+        """Returns whether any came back. Once a job is submitted, a thread may own it, so it is not looked at again."""
+        finished = [future for future in self._in_threads if future.done()]
+        for future in finished:
             del self._in_threads[future]
             for job in future.result():
                 if job.done:
                     self._outcomes.append(self._close(job))
                 else:
                     self._submit(job)
+        return bool(finished)
 
     def _submit(self, job: Job) -> None:
         for ticket in job.tickets:

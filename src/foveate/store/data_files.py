@@ -19,13 +19,13 @@ def named_by(method: object, settings: Config) -> dict[str, list[Path]]:
     """By setting. A relative path is looked for in the working folder, and beside a class of the user's."""
     module = type(method).__module__
     file = None if sources.is_builtin(module) else sources.find_file(module)
-    folders = [Path(), file.parent] if file else [Path()]
+    folders = [Path.cwd(), file.parent] if file else [Path.cwd()]
     fields = getattr(method, "__dataclass_fields__", {})
     named = {}
     for key, value in settings.items():
         is_choice = key in fields and "Literal[" in str(fields[key].type)  # gain=paper names no folder
         texts = [os.path.expanduser(text) for text in texts_in(value) if text]  # noqa: PTH111
-        candidates = dict.fromkeys(folder / text for text in texts for folder in folders)
+        candidates = [path for text in texts for path in dict.fromkeys(folder / text for folder in folders)]
         paths = [path for path in candidates if os.path.exists(path)]  # noqa: PTH110  (a prompt can be too long)
         if paths and not is_choice:
             named[key] = paths

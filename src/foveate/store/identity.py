@@ -32,8 +32,9 @@ class Identity:
     @property
     def portable_settings(self) -> Config:
         """A file is known by its name and its content, wherever it lies."""
-        paths = {key: self.settings[key] for key in self.files if isinstance(self.settings.get(key), str)}
-        return self.settings | {key: PurePath(path).name for key, path in paths.items()}
+        naming = {key: value for key, value in self.settings.items() if key in self.files}
+        names = {key: PurePath(value).name for key, value in naming.items() if isinstance(value, str)}
+        return self.settings | _without_folders(naming) | names
 
     def differences(self, earlier: "Identity") -> list[str]:
         """What has changed since an earlier identity, in words."""
@@ -63,6 +64,15 @@ def plain(value: Any) -> Any:
 
 def new_token() -> str:
     return uuid.uuid4().hex
+
+
+def _without_folders(value: Any) -> Any:
+    """Only an absolute path changes when a project moves. Any other text may be a prompt."""
+    if isinstance(value, dict):
+        return {key: _without_folders(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else value
 
 
 def _as_json(value: Any) -> Any:

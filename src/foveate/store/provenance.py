@@ -40,7 +40,8 @@ class Provenance:
     def asks_the_same(self, other: Identity) -> bool:
         """Whether another identity differs from this one in code, versions, device and run at most."""
         own = self.identity
-        same_settings = self.defaults | other.portable_settings == self.defaults | own.portable_settings
+        pairs = [(other.settings, own.settings), (other.portable_settings, own.portable_settings)]
+        same_settings = any(self.defaults | theirs == self.defaults | ours for theirs, ours in pairs)
         return same_settings and own.files | other.files == own.files
 
     def check_unchanged(self) -> None:
@@ -76,7 +77,8 @@ class Tracer:
             settings |= {group: component.target} | _prefixed(group, built.identity(arguments))
             defaults |= _prefixed(group, _defaults(built))
             roots |= {component.target.rpartition(".")[0], *(base.__module__ for base in type(built).__mro__)}
-            roots |= sources.named_in(data_files.texts_in(arguments))
+            if not sources.is_builtin(component.target):
+                roots |= sources.named_in(data_files.texts_in(arguments))
             named |= _prefixed(group, data_files.named_by(built, built.identity(_defaults(built) | arguments)))
 
         found, code, is_as_on_disk = self._code(frozenset(roots))
@@ -85,7 +87,7 @@ class Tracer:
         if is_unrepeatable:
             settings["session"] = new_token()  # so that not even reuse=any accepts its answers
         contents = {path: data_files.content_digest(path) for paths in named.values() for path in paths}
-        files = {key: " ".join(dict.fromkeys(contents[path] for path in paths)) for key, paths in named.items()}
+        files = {key: " ".join(contents[path] for path in paths) for key, paths in named.items()}
         is_known = not is_unrepeatable and data_files.UNREAD not in contents.values()
         run = "" if is_known and all(map(_is_reusable, own)) else self._token
         identity = Identity(plain(settings), files, code, library_versions(found), self._device, run)

@@ -59,4 +59,7 @@ def literal_constants(tree: ast.Module) -> Iterator[tuple[str, object]]:
 
 
 def _declares_reusable(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign) and ast.unparse(statement) == "reusable = True"
+    match statement:
+        case ast.Assign([ast.Name("reusable")]) | ast.AnnAssign(ast.Name("reusable")):
+            return True
+    return False

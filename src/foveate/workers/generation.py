@@ -41,14 +41,18 @@ def load_model(cell: Cell, devices: list[str], family: type[Model] | None) -> Mo
 
 
 def run_scenes(
-    model: Model, scenes: Iterable[Scene], settings: RunSettings, neighbours: int = 1
+    model: Model,
+    scenes: Iterable[Scene],
+    settings: RunSettings,
+    neighbours: int = 1,
+    after_methods: Callable[[], None] = lambda: None,
 ) -> Iterator[list[Outcome]]:
     """Yield outcomes as they finish. Each job's tag has a `cell`.
 
     `neighbours` counts the workers on this device, this one included.
     """
     engine = Engine(model, settings.batch_size, Budget.of(model, neighbours), compile=settings.compile)
-    return engine.run(scenes, cell_of=lambda tag: tag.cell)
+    return engine.run(scenes, lambda tag: tag.cell, after_methods)
 
 
 def image_loader(read: Callable[[], Sequence[bytes]], names: Sequence[str]) -> Callable[[], list[Image]]:

@@ -17,6 +17,8 @@ from foveate.plan.cell import Cell, Failures, Item, Todo, Work, failure_reason
 from foveate.plan.gpus import LocalRank, devices_for, neighbours
 from foveate.plan.planner import image_digest
 from foveate.plan.preflight import check_fit
+from foveate.store.patches import Watch
+from foveate.store.provenance import own_classes
 from foveate.store.store import Store, StoredCell, StoreError, encode
 from foveate.workers import generation
 from foveate.workers.generation import Outcome, Scene
@@ -33,12 +35,16 @@ class Worker:
 
     def __post_init__(self) -> None:
         self._store = Store(self.settings.store)
+        self._refuse_patches: Callable[[], None] = lambda: None
 
     def run(self, work: Work) -> Failures:
         if self.settings.device == "cuda" and not self.model:
             if not torch.cuda.is_available():
                 raise InputError("torch cannot use the GPU: install a build that suits the driver, or set device=cpu")
             torch.cuda.set_device(devices_for(self.settings, 0, self.rank)[0])
+        has_own_code = any(own_classes(cell.spec) or cell.spec.method_object for cell in work.cells)
+        if has_own_code and len({cell.key for cell in work.cells}) > 1:
+            self._refuse_patches = Watch().check
         by_model: dict[str, set[Cell]] = defaultdict(set)
         for cell in work.cells:
             identity = cell.provenance.identity
@@ -75,7 +81,8 @@ class Worker:
         for todo in todos:
             by_image[todo.item.image_digest or todo.item.key].append(todo)
         scenes = map(_scene, by_image.values())
-        for outcomes in generation.run_scenes(model, scenes, self.settings, neighbours(self.settings, self.rank)):
+        sharing = neighbours(self.settings, self.rank)
+        for outcomes in generation.run_scenes(model, scenes, self.settings, sharing, self._refuse_patches):
             self._keep(outcomes, device_name(str(model.device)))
             self.advance(len(outcomes))
 
