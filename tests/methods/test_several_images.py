@@ -129,6 +129,7 @@ def test_a_file_with_several_images_and_none(toy_run):
     [
         ({"photo": "0.png"}, "no `image` among its fields"),
         ({"image": "0.png", "image_1": "1.png"}, "`image_1` clashes"),
+        ({"image": "0.png", "images": ["1.png", "2.png"]}, "`image` clashes"),
         ({"image_1": "0.png", "image_2": None, "question": "Is <image 2> red?"}, "names <image 2>"),
     ],
 )

@@ -1,6 +1,6 @@
 """A benchmark that a YAML file describes. `conf/dataset/table.yaml` explains each setting."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from foveate.benchmarks.base import ImportedReply, Sample, arrange, one_of
-from foveate.benchmarks.formats.cells import filled, text_in, texts_in, value_in
+from foveate.benchmarks.formats.cells import filled, is_template, text_in, texts_in
 from foveate.benchmarks.formats.entries import Entry, as_path, field_name
 from foveate.benchmarks.formats.question_files import checked_answers, inline_options, without_letters
 from foveate.benchmarks.scoring.described import Described
@@ -56,7 +56,12 @@ class Table(Described):
             raise InputError(f"dataset.images has no use here: the table of {self.file} holds its images")
         if self.image_table and set(self.image_table) != {"config", "id", "image"}:
             raise InputError("dataset.image_table needs its `config`, and the names of its `id` and `image` columns")
+        if self.prompt and not is_template(str(self.prompt)):
+            raise InputError("dataset.prompt would be the same for every row: name a column in it, as {{ question }}")
+        if self.letters and not self.prompt:
+            raise InputError("dataset.letters needs a dataset.prompt, or the protocol would list the options again")
         self._splits: dict[str, tuple[str, ...]] = {}
+        self._split_columns: dict[str, str] = {}
         self._ids: list[str] = []  # by row
 
     def samples(self) -> list[Sample]:
@@ -78,8 +83,8 @@ class Table(Described):
 
     def missing(self) -> list[str]:
         on_hub = [table for table in (self._questions, self._image_table) if isinstance(table, HubSplit)]
-        lacking = [table for table in on_hub if not table.unpacked.index.is_file()]
-        return [f"{self.file} from the hub ({table.repositories[0]})" for table in lacking[:1]]
+        lacking = any(not table.unpacked.index.is_file() for table in on_hub)
+        return [f"{self.file} from the hub ({_listed(self.hub)[0]})"] if lacking else []
 
     def prepare(self) -> None:
         self.samples()
@@ -140,18 +145,18 @@ class Table(Described):
         if self.prompt:
             lettered = "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
             prompt = filled(self.prompt, entry, question=question, hint=hint, lettered_options=lettered)
-        splits = self._note_splits(key, entry)
+        splits = self._splits[key] = self._splits_in(entry)
         sample = Sample(key, None, f"{hint}\n{question}".strip(), task, answers, options, "".join(splits[:1]))
-        return with_images(replace(sample, prompt=prompt), self._images(entry), entry, self.named_images_only)
+        names = [name for column in _listed(self.image) for name in texts_in(entry, column) or [""]]
+        images = [self._image(name, entry) for name in names]
+        return with_images(replace(sample, prompt=prompt), images, entry, self.named_images_only)
 
-    def _images(self, entry: Entry) -> list[ImageFile | None]:
-        cells = _flat(value_in(entry, column) for column in _listed(self.image))
-        for name in (str(cell) for cell in cells if cell is not None):
-            if name not in self._files:
-                if self.image_table:
-                    raise entry.error(f"the table of images has no `{self.image_table['id']}` {name}")
-                self._files[name] = ImageFile(self._folder / name)
-        return [None if cell is None else self._files[str(cell)] for cell in cells]
+    def _image(self, name: str, entry: Entry) -> ImageFile | None:
+        if name and name not in self._files:
+            if self.image_table:
+                raise entry.error(f"the table of images has no `{self.image_table['id']}` {name}")
+            self._files[name] = ImageFile(self._folder / name)
+        return self._files.get(name)
 
     def _options(self, entry: Entry, question: str) -> tuple[str, ...]:
         if self.letters:
@@ -179,27 +184,25 @@ class Table(Described):
                 raise entry.error(f"`{self.answer}` is {index}, which is not the index from 0 of an option")
             return (LETTERS[index],)
         answers = tuple(filter(None, (answer.strip() for answer in texts_in(entry, self.answer))))
+        if not answers:
+            raise entry.error(f"there is no right answer in the column `{self.answer}`, as in a hidden test set")
         try:
-            if not answers:
-                raise entry.error("there is no right answer; a hidden test set cannot be scored here")
             return checked_answers(answers, task, options, self.match, entry)
         except InputError as error:
             raise InputError(f"{error} (column `{self.answer}`)") from error
 
-    def _note_splits(self, key: str, entry: Entry) -> tuple[str, ...]:
-        own = [text for column in _listed(self.report_by) if (text := text_in(entry, column))]
-        wider = [name for name, parts in (self.unions or {}).items() if set(own).intersection(parts)]
-        splits = tuple(dict.fromkeys([*own, *wider]))
-        if splits:
-            self._splits[key] = splits
-        return splits
+    def _splits_in(self, entry: Entry) -> tuple[str, ...]:
+        own = {column: text for column in _listed(self.report_by) if (text := text_in(entry, column).strip())}
+        for column, split in own.items():
+            first = self._split_columns.setdefault(split, column)
+            if first != column:
+                fix = "tell them apart in dataset.report_by with a template, such as 'level {{ level }}'"
+                raise entry.error(f"`{first}` and `{column}` both have the value {split!r}: {fix}")
+        wider = [str(name) for name, parts in (self.unions or {}).items() if set(own.values()) & set(_listed(parts))]
+        return tuple(dict.fromkeys([*own.values(), *wider]))
 
 
 def _listed(setting: Columns) -> tuple[str, ...]:
     if setting is None:
         return ()
     return tuple(map(str, setting)) if isinstance(setting, list | tuple) else (str(setting),)
-
-
-def _flat(cells: Iterable[Any]) -> list[Any]:
-    return [each for cell in cells for each in (cell if isinstance(cell, list) else [cell])]

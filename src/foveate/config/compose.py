@@ -19,6 +19,7 @@ from hydra.core.override_parser.types import Override, OverrideType
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from foveate.cells import Config, flatten
 from foveate.config.labels import labelled
@@ -150,6 +151,8 @@ class _Composer:
             self._search_path.refuse_ambiguous(group, choice)
             if isinstance(config.get(package), DictConfig) and "name" not in config[package]:
                 config[package].name = choice
+            if key == "dataset" and "_target_" not in (config.get("dataset") or ()):
+                raise InputError(f"dataset/{choice}.yaml needs `defaults: [table, _self_]`, or a class in `_target_`")
         launcher = framework.runtime.choices["hydra/launcher"]
         config.launcher = None if launcher == "basic" else _resources(framework.launcher) | {"name": launcher}
         OmegaConf.set_struct(config, True)
@@ -277,6 +280,8 @@ def _one_line_errors(search_path: SearchPath) -> Iterator[None]:
         known = error.options or search_path.choices(group)
         hint = "; a hub id or folder goes in model.path=" if group == "model" else ""
         raise InputError(f"unknown {group} {name!r}; there are {', '.join(known)}{hint}") from error
+    except YAMLError as error:
+        raise InputError(f"{' '.join(str(error).split())}; put a text with braces or a colon in quotes") from error
     except (HydraException, OmegaConfBaseException) as error:
         key, reason = getattr(error, "full_key", None), str(error).strip().splitlines()[0]
         raise InputError(f"{key}: {reason}" if key else reason) from error

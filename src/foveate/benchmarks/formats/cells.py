@@ -10,6 +10,10 @@ from foveate.benchmarks.formats.entries import Entry, field_name
 from foveate.errors import InputError
 
 
+def is_template(setting: str) -> bool:
+    return "{{" in setting or "{%" in setting
+
+
 def value_in(entry: Entry, column: object) -> Any:
     key = field_name(str(column))
     if key not in entry:
@@ -19,11 +23,7 @@ def value_in(entry: Entry, column: object) -> Any:
 
 def text_in(entry: Entry, setting: object, required: bool = False) -> str:
     setting = str(setting)
-    if "{" in setting:
-        text = filled(setting, entry)
-    else:
-        value_in(entry, setting)
-        text = entry.text(field_name(setting))
+    text = entry.as_text(setting, filled(setting, entry) if is_template(setting) else value_in(entry, setting))
     if required and not text.strip():
         raise entry.error(f"`{setting}` is empty")
     return text
@@ -31,7 +31,7 @@ def text_in(entry: Entry, setting: object, required: bool = False) -> str:
 
 def texts_in(entry: Entry, setting: str) -> tuple[str, ...]:
     """A list of texts, whether the cell is one or spells one out in Python's way; or else the cell's one text."""
-    if "{" not in setting and isinstance(value_in(entry, setting), list):
+    if not is_template(setting) and isinstance(value_in(entry, setting), list):
         return entry.texts(field_name(setting))
     text = text_in(entry, setting)
     if text.startswith("["):
@@ -60,6 +60,7 @@ def _compiled(template: str) -> Any:
         undefined=StrictUndefined, keep_trailing_newline=True, finalize=lambda value: "" if value is None else value
     )
     environment.globals.clear()
+    environment.filters.update(int=int, float=float)  # Jinja's own give 0 for a text that is no number
     try:
         return environment.from_string(template)
     except TemplateSyntaxError as error:

@@ -43,9 +43,9 @@ class Described(Questions):
         """To be called for each sample's row."""
         columns = ({HEADLINE: self.group} if self.group else {}) | dict(self.other_groups or {})
         for name, column in columns.items():
-            self._groups.setdefault(name, {})[key] = text_in(entry, column, required=True)
+            self._groups.setdefault(name, {})[key] = text_in(entry, column, required=True).strip()
         if self.mean_over:
-            self._categories[key] = text_in(entry, self.mean_over, required=True)
+            self._categories[key] = text_in(entry, self.mean_over, required=True).strip()
 
     def bundled(self, samples: list[Sample]) -> list[Sample]:
         """Samples that any metric scores together get one bundle, and stand together."""

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import orjson
 from filelock import FileLock
 
 from foveate.benchmarks.base import some
-from foveate.benchmarks.formats.entries import Entry, field_name
+from foveate.benchmarks.formats.entries import CSV_SUFFIXES, JSON_SUFFIXES, Entry, field_name, read_entries
 from foveate.errors import InputError, describe, require
 from foveate.files import cache_dir, replacing
 
@@ -27,6 +27,7 @@ Row = dict[str, Any]
 class Unpacked:
     folder: Path
     images: tuple[str, ...]  # the columns that hold images
+    home: Path | None = None  # where a local table's paths of images start
 
     @property
     def index(self) -> Path:
@@ -50,7 +51,7 @@ class Unpacked:
     def save(self, rows: Iterable[Row], source: object, count: int | None = None) -> None:
         saved = 0
         with replacing(self.index) as scratch, scratch.open("wb") as index:
-            for row in rows:
+            for row in _guarded(rows):
                 for column in self._image_columns(row, source):
                     row[column] = self._save_images(row[column], f"{source}, row {saved}: `{column}`")
                 index.write(orjson.dumps(row, default=_as_text, option=orjson.OPT_APPEND_NEWLINE))
@@ -69,6 +70,8 @@ class Unpacked:
         """A file is named by its content, since a table repeats an image for each of its questions."""
         if isinstance(cell, list):
             return [self._save_images(each, where) for each in cell]
+        if self.home and isinstance(cell, str) and os.path.isfile(self.home / cell):  # noqa: PTH113, any length
+            return str(self.home / cell)
         image = _image_bytes(cell, where)
         if not image:
             return None
@@ -81,7 +84,7 @@ class Unpacked:
 
 @dataclass(frozen=True)
 class LocalTable:
-    """A Parquet file, or else a folder that holds a copy of a hub repository."""
+    """A Parquet, CSV or JSON file, or else a folder that holds a copy of a hub repository."""
 
     path: Path
     images: tuple[str, ...] = ("image",)
@@ -95,16 +98,20 @@ class LocalTable:
             versions = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from error
-        digest = _digest(versions, self.images, self.config, self.split)
-        return Unpacked(cache_dir() / "datasets" / f"{self.path.stem}-{digest}", self.images)
+        home = (self.path if self.path.is_dir() else self.path.parent).absolute()
+        digest = _digest(versions, home, self.images, self.config, self.split)
+        return Unpacked(cache_dir() / "datasets" / f"{self.path.stem}-{digest}", self.images, home)
 
     def entries(self) -> Iterator[Entry]:
         unpacked = self.unpacked
         return unpacked.entries(lambda: self._unpack(unpacked), self.path)
 
     def _unpack(self, unpacked: Unpacked) -> None:
+        rows: Iterable[Row]
         if self.path.is_dir():
             rows = _stream(str(self.path), self.images, self.config, self.split)
+        elif self.path.suffix.lower() in CSV_SUFFIXES + JSON_SUFFIXES:
+            rows = read_entries(self.path, [*map(field_name, self.images), "question"])
         else:
             rows = _parquet_rows(lambda: self.path.open("rb"), self.images)
         try:
@@ -172,7 +179,7 @@ def _stream(
     quiet = patch.multiple(
         datasets.config, TORCH_AVAILABLE=False, HF_UPDATE_DOWNLOAD_COUNTS=False, USE_PARQUET_EXPORT=False
     )
-    with _reading(), quiet:
+    with quiet:
         scratch = str(cache_dir() / "datasets" / ".builders")
         builder = datasets.load_dataset_builder(source, config, data_files=files, revision=revision, cache_dir=scratch)
         table = builder.as_streaming_dataset(split)
@@ -187,7 +194,7 @@ def _stream(
 def _parquet_rows(opened: Callable[[], IO[bytes]], images: Sequence[str]) -> Iterator[Row]:
     """Not through `datasets`, which holds a whole group of rows, and a table may be a single group."""
     parquet = require("pyarrow.parquet", "hub")
-    with _reading(), opened() as file:
+    with opened() as file:
         table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         for batch in table.iter_batches(_batch_size(images), use_threads=False):
             yield from batch.to_pylist()
@@ -197,11 +204,10 @@ def _batch_size(images: Sequence[str]) -> int:
     return ROWS_WITH_IMAGES if images else ROWS_OF_TEXT
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
+def _guarded(rows: Iterable[Row]) -> Iterator[Row]:
     try:
-        yield
-    except _Unreadable:
+        yield from rows
+    except InputError:
         raise
     except Exception as error:
         raise _Unreadable(describe(error)[:300]) from error
@@ -224,7 +230,7 @@ def _image_bytes(cell: Any, where: str) -> bytes | None:
     try:
         return base64.b64decode("".join(cell.split()), validate=True)
     except (AttributeError, ValueError) as error:
-        raise InputError(f"{where} holds {str(cell)[:60]!r}, which is neither an image nor base64 text") from error
+        raise InputError(f"{where} holds {str(cell)[:60]!r}, which is no image, file or base64 text") from error
 
 
 def _as_text(value: object) -> str | None:

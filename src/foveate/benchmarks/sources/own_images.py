@@ -24,7 +24,7 @@ IMAGE_SUFFIXES = (
 )
 # How JPEG, PNG, GIF, WebP, TIFF and BMP files begin in base64.
 BASE64_IMAGE = re.compile(r"(?:data:image/[\w+.-]+;base64,)?((?:/9j/|iVBOR|R0lGOD|UklGR|SUkq|TU0A|Qk)[\w+/=\s]{40,})")
-IMAGE_COLUMNS = ("image", "images", "image_path")  # the first that a row has counts
+IMAGE_COLUMNS = ("image", "images", "image_path")  # the first that a row fills counts
 IMAGE_HEADERS = (*IMAGE_COLUMNS, "image_1", "image1")
 NUMBERED_IMAGE = re.compile(r"image_?([0-9]{1,2})")
 
@@ -69,8 +69,10 @@ def images_of_rows(entries: list[Entry], ids: list[str], folder: ImageFolder) ->
 
 
 def _image_cells(entry: Entry) -> list[str]:
-    column = next((name for name in IMAGE_COLUMNS if name in entry), None)
-    cells = values_in(entry, column) if column else []
+    given = {name: cells for name in IMAGE_COLUMNS if name in entry and any(cells := values_in(entry, name))}
+    if "image" in given and "images" in given:
+        raise entry.error("`image` clashes with `images`: give a row's images in one of them")
+    cells = next(iter(given.values()), [])
     numbered = {int(found[1]): name for name in entry if (found := NUMBERED_IMAGE.fullmatch(name))}
     for number, name in sorted(numbered.items()):
         cell = entry.optional(name)

@@ -7,7 +7,7 @@ hub: null  # a Hugging Face dataset, or several that are tried in order
 config: null  # its configuration, if it has several
 split: test
 rows: null  # how many rows the hub's copy must have
-path: null  # in place of the hub: a Parquet file, or a folder with a copy of the repository
+path: null  # in place of the hub: a Parquet, CSV or JSON file, or a folder with a copy of the repository
 image_table: null  # {config, id, image} of a second table, whose ids the `image` column then holds
 images: null  # in place of the hub, that second table's Parquet file
 
