@@ -51,7 +51,6 @@ def test_a_sweep_applies_a_setting_where_it_exists_and_names_the_variants(toy_ru
         ("method=carve method.steps=last", "start, end or full"),
         ("method=pai method.alpha=nan", "alpha=nan"),
         ("method=pai,iat", "add -m"),
-        ("method=pai steer=iat", "steers already"),
         ("method=carve steer=carve", "not a steering method"),
         ("method=adaiat method.stats=absent.json", "foveate calibrate"),
         ("dataset.path=absent.csv", "absent.csv"),

@@ -73,7 +73,7 @@ class Mine(Benchmark):
 @pytest.mark.parametrize(
     ("source", "settings", "cause"),
     [
-        (MISSPELT_HOOK, "", "defines none of attend"),
+        (MISSPELT_HOOK, "", "would do nothing: it uses none of"),
         (BESIDE_A_VALID_HOOK, "", "Mine.hiden is no hook, and nothing in its file calls it: did you mean hidden?"),
         (NO_DATACLASS, "radius: 3", "lacks its @dataclass"),
     ],

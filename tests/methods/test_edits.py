@@ -269,3 +269,9 @@ def test_two_steerings_combine_on_the_command_line(toy_run):
     }
     assert len(answers["spin+vcd"]) == 2
     assert answers["spin+vcd"] != answers["spin"]
+
+
+def test_a_steering_with_a_call_of_its_own_is_refused_as_the_second(toy_run, monkeypatch, capsys):
+    monkeypatch.setattr(Vcd, "__call__", lambda self, asked: asked.answer(), raising=False)
+    status = foveate("run", *toy_run, "method=pai", "steer=vcd")
+    assert "which only method= runs" in " ".join([str(status), *capsys.readouterr().out.split()])
