@@ -163,7 +163,6 @@ def costs(model, cells, lengths, batch_size):
 )
 def test_solo_seconds_are_those_of_a_run_of_the_cell_alone(model, lengths, batch_size):
     in_sweep = costs(model, KINDS, lengths, batch_size)
-    del in_sweep["marks"]  # its hook gets the other cells' prompts too. They must not pay for it, so it pays too much
     alone = {cell: costs(model, [cell], lengths, batch_size)[cell] for cell in in_sweep}
     assert in_sweep == pytest.approx(alone, rel=0.15)
 

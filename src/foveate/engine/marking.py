@@ -30,38 +30,55 @@ class Marking:
         self.errors: dict[Hashable, Exception] = {}
         self._markers: dict[Hashable, Edit] = {}
         self._payers: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)  # of each marker's time
+        self._needs: dict[Hashable, set[Hashable]] = defaultdict(set)  # the prefixes and prompts that each marks
         for generation in generations:
-            for name, edit in markers_of(generation.contexts).items():
-                self._markers[name] = edit
-                self._payers[name][generation] = 1
+            for context in generation.contexts:
+                for name, edit in markers_of([context]).items():
+                    self._markers[name] = edit
+                    self._payers[name][generation] = 1
+                    self._needs[name] |= {context.prefix_key, context.key}
         self._depth = depth
-        self._marks: dict[Hashable, Tensor] = {}  # [token, layer], for the running forward pass
+        # Of the running forward pass:
+        self._works: Sequence[Hashable] = []
+        self._lengths: list[int] = []
+        self._marks: dict[Hashable, Tensor] = {}  # [token, layer]
 
-    def visits(self) -> dict[int, Visit]:
+    def visits(self, works: Sequence[Hashable], lengths: Sequence[int]) -> dict[int, Visit]:
+        """For a forward pass over these pieces of prompts. Each edit gets only the pieces of its own prompts."""
+        self._works, self._lengths = works, list(lengths)
         layers = [layer for layer in range(self._depth) if any(edit.acts_on(layer) for edit in self._markers.values())]
         return {layer: partial(self._mark, layer) for layer in layers}
 
-    def hand_over(self, sequences: Sequence[KvSequence], lengths: Sequence[int]) -> None:
-        """After a forward pass, append the marks of its tokens to those of each sequence."""
-        for name, marks in self._marks.items():
-            for sequence, own in zip(sequences, marks[None].split(list(lengths), dim=1), strict=True):
-                if name in sequence.notes:
-                    sequence.notes[name] = Note(torch.cat([sequence.notes[name].batch, own], dim=1), 0)
-                elif sequence.length == own.shape[1]:
-                    sequence.notes[name] = Note(own.clone(), 0)
-        for name in self._markers.keys() - self._marks.keys():
-            for sequence in sequences:
-                sequence.notes.pop(name, None)
-        self._marks = {}
+    def hand_over(self, sequences: Sequence[KvSequence]) -> None:
+        """After the forward pass, append the marks of each piece to those of its sequence."""
+        for name in self._markers:
+            marks = {}
+            if name in self._marks:
+                pieces = self._pieces_of(name)
+                found = self._marks.pop(name)[None].split([self._lengths[piece] for piece in pieces], dim=1)
+                marks = dict(zip(pieces, found, strict=True))
+            for piece, sequence in enumerate(sequences):
+                if piece not in marks:
+                    sequence.notes.pop(name, None)
+                elif name in sequence.notes:
+                    sequence.notes[name] = Note(torch.cat([sequence.notes[name].batch, marks[piece]], dim=1), 0)
+                elif sequence.length == self._lengths[piece]:
+                    sequence.notes[name] = Note(marks[piece].clone(), 0)
+
+    def _pieces_of(self, name: Hashable) -> list[int]:
+        return [piece for piece, work in enumerate(self._works) if work in self._needs[name]]
 
     def _mark(self, layer: int, hidden: Tensor) -> None:
         for name, edit in self._markers.items():
-            if name in self.errors or not edit.acts_on(layer):
+            pieces = self._pieces_of(name)
+            if name in self.errors or not pieces or not edit.acts_on(layer):
                 continue
             with hook_calls.failing(partial(self._fail, name)), own_work(self._payers[name]):
-                found = hook_calls.call(edit, "mark_keys", (hidden.clone(), layer), [len(hidden)])
+                states = hidden.split(self._lengths)
+                state = torch.cat([states[piece] for piece in pieces])  # a copy, which the hook may change
+                found = hook_calls.call(edit, "mark_keys", (state, layer), [len(state)])
                 if name not in self._marks:
-                    self._marks[name] = hidden.new_zeros(len(hidden), self._depth, dtype=torch.float32)
+                    self._marks[name] = state.new_zeros(len(state), self._depth, dtype=torch.float32)
                 self._marks[name][:, layer] = found.to(self._marks[name])
 
     def _fail(self, name: Hashable, error: Exception) -> None:

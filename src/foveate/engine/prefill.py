@@ -192,9 +192,10 @@ class Prefill:
             states = [piece.sequence.state for piece in pieces]
             attention = PackedAttention(self._pool, pieces, last_layer=len(self._model.language.layers) - 1)
             lengths = [piece.stop - piece.start for piece in pieces]
+            visits = marking.visits([piece.work for piece in pieces], lengths)
             with self._pool.states.reading(states, lengths), suppress(KvWritten):
-                self._model.language.forward(ids, positions, images, attention, marking.visits())
-            marking.hand_over([piece.sequence for piece in pieces], lengths)
+                self._model.language.forward(ids, positions, images, attention, visits)
+            marking.hand_over([piece.sequence for piece in pieces])
 
 
 class KvWritten(Exception):
