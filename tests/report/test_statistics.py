@@ -221,6 +221,11 @@ def test_seeds_that_only_choose_the_samples_cost_no_verdict():
     assert gain_over_seeds([110, 120], seeded=False, subset=200).verdict == "better"
 
 
+class Misses(Quiz):
+    def metrics(self, totals):
+        return {"hal": 100 * (1 - totals["right"] / totals["n"])}
+
+
 class InFractions(Quiz):
     def metrics(self, totals):
         return {"accuracy": totals["right"] / totals["n"]}
@@ -234,4 +239,12 @@ def test_an_accuracy_given_as_a_fraction_is_reported_as_the_percentage_is(right,
     assert found.estimates["accuracy"] == pytest.approx(expected.estimates["accuracy"])
     assert found.gains[ACCURACY].estimate == pytest.approx(expected.gains[ACCURACY].estimate)
     assert found.estimates["accuracy"].value == pytest.approx(100 * right / images)
-    assert ("given as a fraction" in "".join(found.progress.remarks)) == (right > 0)
+    assert found.gains[ACCURACY].p_value == pytest.approx(expected.gains[ACCURACY].p_value)
+    assert "given as a fraction" in "".join(found.progress.remarks)
+
+
+@pytest.mark.parametrize(("benchmark", "right"), [(Quiz(), 1), (Misses(), 199)])
+def test_a_percentage_near_zero_is_not_taken_for_a_fraction(benchmark, right):
+    scored = replace(cell("mine", first(right, 200), samples=questions(200, per_image=200)), benchmark=benchmark)
+    (rate,) = estimate([Counts.of(scored)]).values()
+    assert rate.value == pytest.approx(0.5)

@@ -16,6 +16,7 @@ from foveate.thoughts import split_thought
 
 Metrics = Callable[[Mapping[str, NDArray]], dict[str, NDArray]]  # as `Benchmark.metrics`
 LENGTH_COUNTS = ("words of captions", "captions with words counted")
+LEAST_TRIAL_PERCENT = 10  # a ratio of small counts lies well below this, and a hundred times it well above
 
 
 @dataclass
@@ -70,11 +71,18 @@ class Counts:
         return replace(self, metrics=with_length, names=names, values=np.hstack([self.values, words]))
 
     def _in_percent(self) -> "Counts":
-        """A known rate that is above 1 neither on any image nor on all together is a fraction."""
+        """A known rate is a fraction if it is above 1 on no image, and its formula has no factor of 100.
+
+        The formula is tried on counts of 1 and 2, so a cell that scores next to nothing gets the scale of the others.
+        """
         (images,) = sum_by_image([self])
         scores = images.evaluate(np.vstack([images.sums, images.sums.sum(axis=0)]))
-        highest = {name: np.nan_to_num(values).max() for name, values in scores.items() if metric(name).rate}
-        fractions = tuple(name for name, value in highest.items() if 0 < round(value, 9) <= 1)
+        trials = images.evaluate(1 + np.eye(len(self.names)))
+        fractions = tuple(
+            name
+            for name in scores
+            if metric(name).rate and _largest(scores[name]) <= 1 and _largest(trials[name]) < LEAST_TRIAL_PERCENT
+        )
 
         def in_percent(totals: Mapping[str, NDArray]) -> dict[str, NDArray]:
             return {name: 100 * value if name in fractions else value for name, value in self.metrics(totals).items()}
@@ -116,6 +124,10 @@ class ImageSums:
         sums = np.zeros((len(self.sums), len(names)))
         sums[:, [names.index(name) for name in self.names]] = self.sums
         return ImageSums(self.metrics, names, sums)
+
+
+def _largest(values: NDArray) -> float:
+    return round(float(np.nan_to_num(np.abs(values), posinf=0).max()), 9)
 
 
 def sum_by_image(cells: Sequence[Counts]) -> list[ImageSums]:
