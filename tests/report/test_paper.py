@@ -1,5 +1,6 @@
 """What a paper needs of a report: names, columns, spreads, costs, and no local path."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,8 @@ def test_no_table_plot_or_caption_holds_a_local_path(tmp_path):
     texts = [(tmp_path / name).read_text() for name in ("table.tex", "efficiency.tex", "details.tex", "table.md")]
     texts += [path.name + str(path.read_bytes()[-2000:]) for path in (tmp_path / "plots").glob("*.pdf")]
     texts.append(repr(PathHider.of(made.cells)(make_plots(summarise(made)))))
-    assert len(texts) > 5
+    texts += re.findall("<(?:title|h1)>.*", (tmp_path / "report.html").read_text())
+    assert len(texts) > 7
     assert not [text for text in texts if "ann lee" in text or "ann/" in text or "/home" in text]
     assert all(part in texts[3] for part in ("final (lr4)", "final (lr5)", "stats=a.json", "read image 1.jpg"))
 
@@ -94,7 +96,7 @@ def test_the_caption_names_the_methods_that_nobody_tuned_for_the_model():
     assert remark(*methods(*presets, model="smolvlm-256m")) == [
         "VCD and DoLa ran at defaults that were not tuned for smolvlm-256m."
     ]
-    assert remark(*methods(*presets, model="llava-1.5-7b"))[0].startswith("Zoom ran at")
+    assert remark(*methods(*presets, model="llava-1.5-7b"))[0].startswith("DoLa and Zoom ran at")
     assert remark(*methods("vcd", changed=["method.alpha"]), *methods("dola", changed=["model.dola.exits"])) == []
     assert remark(*methods("adaiat", changed=["method.stats"])) != []
     (declared,) = methods("vcd")
@@ -174,6 +176,14 @@ def test_the_user_chooses_columns_and_orders_rows():
     assert "V*" not in tables.main.title and "9 comparisons" in " ".join(tables.main.notes)
     with pytest.raises(InputError, match="there is no pope/acuracy; the metrics are accuracy"):
         tables_of(*three_benchmarks(["toy"]), columns=["pope/acuracy"])
+
+
+def test_differences_plots_and_cards_follow_the_users_rows_and_label(tmp_path, without_plots):
+    made = replace(sweep(*methods("baseline", "vcd", "dola", label={"dola": "Ours"})), rows=["Ours"])
+    findings = write_report(made, tmp_path)
+    assert names(make_tables(findings, made).evidence[0]) == ["Ours", "VCD"]
+    assert list(make_plots(findings)[0].differences) == ["Ours", "VCD"]
+    assert '"methods":["baseline","Ours"]' in (tmp_path / "report.html").read_text()
 
 
 def test_any_split_can_be_a_column_with_its_verdict():

@@ -73,6 +73,7 @@ def make_plots(findings: Findings) -> list[Plot]:
     for benchmark in _grouped(complete, lambda summary: summary.place.benchmark):
         headline = benchmark[0].headline or ""
         benchmark = [summary for summary in benchmark if headline in summary.estimates]
+        benchmark.sort(key=lambda summary: findings.rows.index(summary.place.contender))
         plots += _forest(benchmark, headline)
         for model in _grouped(benchmark, checkpoint_name):
             plots += _trade_offs(model, headline)

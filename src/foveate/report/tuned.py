@@ -25,11 +25,9 @@ def _is_untuned(config: Config, group: str) -> bool:
     preset, model = str(config[group]["name"]), config["model"]
     if not (CONF / "method" / f"{preset}.yaml").is_file():
         return False
-    chosen_for = _file()["chosen_for"]
     family = preset.partition("_")[0]
-    if preset in _file()["nothing_to_tune"] or {preset, family} & set(model.get("tuned") or ()):
-        return False
-    if model["name"] in chosen_for.get(family, chosen_for["others"]):
+    tuned = {*_file()["tuned_for"].get(model["name"], ()), *(model.get("tuned") or ())}
+    if preset in _file()["nothing_to_tune"] or {preset, family} & tuned:
         return False
     changed = [key for key in config.get("changed", ()) if key.rpartition(".")[2] not in NOT_TUNING]
     return not any(key.startswith((f"{group}.", f"model.{family}.")) for key in changed)

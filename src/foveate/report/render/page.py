@@ -11,6 +11,7 @@ import jinja2
 from foveate.cells import Config, flatten
 from foveate.report.data import to_json
 from foveate.report.inputs import Sweep
+from foveate.report.local_paths import PathHider
 from foveate.report.metrics import METRICS
 from foveate.report.render import gallery, latex, markup, pictures, viewer
 from foveate.report.summaries import Summary, short_names
@@ -49,7 +50,7 @@ def render_page(
     measured = {name for cell in cells for name in cell.estimates}
     return environment.get_template("report.html").render(
         sweep=sweep,
-        title=_title(sweep, cells),
+        title=PathHider.of(sweep.cells)(_title(sweep, cells)),
         incomplete={name: cell.incomplete for cell, name in short_names(cells).items() if cell.incomplete},
         tables=tables,
         as_markdown=markup.as_markdown,

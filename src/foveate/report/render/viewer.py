@@ -64,12 +64,16 @@ def viewer_data(views: list[CaseList], cells: list[Summary]) -> dict[str, Any]:
             {
                 "name": names[view.cell] + against,
                 "incomplete": view.cell.incomplete,
-                "methods": [view.other and view.other.label.method, view.cell.label.method],
+                "methods": [view.other and _method_name(view.other), _method_name(view.cell)],
                 "counts": view.counts,
                 "cases": [_case(case, gallery.picture(case), pool) for case in cases],
             }
         )
     return {"views": described, "pool": pool.values}
+
+
+def _method_name(cell: Summary) -> str:
+    return cell.place.contender.label or cell.label.method
 
 
 def _case(case: Case, picture: Picture, pool: Pool) -> tuple:

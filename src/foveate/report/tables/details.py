@@ -53,7 +53,7 @@ def differences_table(findings: Findings) -> Table:
     rows = [_difference_row(summary, other, measure, found) for summary, other, measure, found in compared if other]
     references = [other.place.contender.title for _, other, _, _ in compared if other]
     title = f"Differences from {listed(references)}" if references else ""
-    table = _differences("differences", title, ["Method", "Benchmark", "Metric"], rows)
+    table = in_row_order(_differences("differences", title, ["Method", "Benchmark", "Metric"], rows), findings)
     table.fine_print = [
         f"A verdict needs a Holm p, the p-value corrected for this table's comparisons, under {LEVEL}.",
         "The intervals are not corrected, so one may exclude zero without a verdict.",

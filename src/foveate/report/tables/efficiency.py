@@ -18,7 +18,8 @@ COLUMNS = {
     "image_tokens": Column("Image tokens"),
 }
 MEANINGS = {
-    IN_BATCHES: "In batches: the time that the method would take in a run of its own, over its samples or its tokens.",
+    IN_BATCHES: "In batches: the time that the method would take in a run of its own, over its samples or its answers' "
+    "tokens. This includes reading the prompts, so longer answers lower ms/token.",
     ALONE: "At batch size 1, nothing is cached, ms/token omits the first token, and memory is the peak with weights.",
     "": "Image tokens are those of the pass that answers.",
 }
@@ -42,7 +43,7 @@ def efficiency_table(findings: Findings) -> Table:
         table.fine_print.append(f"In parentheses: the ratio to {listed(compared_with)}.")
     table.notes = [note for note in [incomplete_note(measured)] if note]
     if ALONE not in groups:
-        table.advice = "Add latency=8 to the run for the time to the first token, the time a token and the peak memory."
+        table.advice = "Add latency=8 to the run for the first token's time, each later token's, and the peak memory."
     return table
 
 
