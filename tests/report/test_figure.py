@@ -108,7 +108,7 @@ def test_a_map_is_the_steered_attention_at_the_step_that_begins_the_word(toy_run
         n for n in range(len(tokens)) if len(tokenizer.decode(tokens[:n], skip_special_tokens=True).strip()) <= begins
     )
     plain, steered = drawn[0].maps
-    assert step > 0 and (plain.prompted_by, steered.prompted_by) == ("PAI", "")
+    assert step > 0 and (plain.prompted_by, steered.prompted_by) == ("PAI (attn. only)", "")
     np.testing.assert_allclose(plain.focus.grid.ravel(), eager_map(folder, tokens[:step], None), atol=1e-5)
     np.testing.assert_allclose(
         steered.focus.grid.ravel(), eager_map(folder, tokens[:step], baselines.pai(2)), atol=1e-5
