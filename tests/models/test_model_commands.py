@@ -101,7 +101,7 @@ def test_a_window_without_attention_is_refused_before_the_download(here, cards, 
 
 def test_each_model_gets_as_many_workers_as_fit_on_gpus_of_their_own(cards):
     configs = compose("run", ["model=llava-1.5-7b,llava-1.5-13b"])
-    assignment = processes.Assignment(configs, ["", ""], [[], []], [14_100_000_000, 26_700_000_000])
+    assignment = processes.Assignment(configs, [[], []], [14_100_000_000, 26_700_000_000])
     found = {}
     for workers, part in assignment.by_workers().items():
         (config,), (size,) = part.configs, part.weight_bytes

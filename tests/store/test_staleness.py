@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from cli_runs import Output, foveate, start, stored
 
 import foveate as api
 from foveate.methods.base import Question
 from foveate.methods.pai import Pai
+from foveate.methods.vti_directions import Directions
 
 SAYS = """
 import functools, glob, importlib, json, os, pickle, runpy, sqlite3, subprocess
@@ -478,3 +480,18 @@ def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run):
         vlm.evaluate("custom", ["baseline"], "limit=2", "store=store")
     assert len(vlm.evaluate("custom"))
     assert len(stored()) == 1
+
+
+def test_vtis_directions_count_by_their_content(toy_run, checkpoints):
+    width = json.loads((checkpoints("llava", 4) / "config.json").read_text())["text_config"]["hidden_size"]
+    for name, sign, records in [("a", 1, 1), ("b", 1, 1), ("b", -1, 2)]:
+        Directions(name, {"text": np.full((4, width), sign)}).write()
+        answer(*toy_run, "method=vti", f"method.directions={name}", "method.vision_strength=0")
+        assert len(stored()) == records
+
+
+def test_each_image_of_a_question_and_their_order_count(toy_run):
+    for images, records in [("01", 1), ("10", 2), ("12", 3), ("01", 3)]:
+        put("questions.jsonl", json.dumps({"image": [f"{n}.png" for n in images], "question": "Which?", "answer": "a"}))
+        answer(*toy_run)
+        assert len(stored()) == records

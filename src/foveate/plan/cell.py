@@ -93,7 +93,7 @@ class Cell:
         """For each item, the first stored cell that has its record: among this cell's keys, unless others are given."""
         places: list[str | None] = [None] * len(self.items)
         for key in reversed(self.keys if keys is None else keys):
-            held = store.keys(key)
+            held = store.index(key)
             for index, sample_key in enumerate(self.sample_keys(store, key)):
                 if sample_key in held:
                     places[index] = key
@@ -117,7 +117,7 @@ class Cell:
             if store.format_of(key) == "v1":  # which knew the hardware only by its kind
                 timed = self.sample_keys(store, key)[: self.spec.latency]
                 wanted = digest(["latency", self.spec.config["device"], *timed])
-            if wanted in store.keys(key):
+            if wanted in store.index(key):
                 return store.read(key, {wanted})[wanted]
         return None
 

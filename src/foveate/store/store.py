@@ -11,7 +11,7 @@ import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, KeysView
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -89,10 +89,6 @@ class Store:
             if line["key"] not in records:
                 records[line["key"]] = Record(**{name: line[name] for name in line.keys() & RECORD_FIELDS})
         return records
-
-    def keys(self, cell: str) -> KeysView[str]:
-        """The sample keys that have a record."""
-        return self.index(cell).keys()
 
     def index(self, cell: str) -> Index:
         """The files are read again only if they have grown."""

@@ -32,34 +32,31 @@ class Assignment(NamedTuple):
     """What another process is told, as plain JSON. It plans for itself, and must find what the first process found."""
 
     configs: list[Config]
-    identities: list[str]  # the hash of each cell's identity
-    keys: list[list[str]]
+    keys: list[list[str]]  # of each cell, its own first
     weight_bytes: list[int]  # of each cell's model
 
     @classmethod
     def of(cls, cells: Sequence[Cell], token: str) -> Self:
         planned = [cell for cell in cells if cell.key and not cell.error]
-        identities = [cell.provenance.identity.key for cell in planned]
         sizes = [cell.weight_bytes or 0 for cell in planned]
         configs = [cell.spec.config | {"token": token} for cell in planned]
-        return cls(configs, identities, [cell.keys for cell in planned], sizes)
+        return cls(configs, [cell.keys for cell in planned], sizes)
 
     def by_workers(self) -> dict[int, "Assignment"]:
         """Split by how many workers this machine has room for. A model that takes two GPUs gets half as many."""
         settings = run_settings(self.configs)
         parts: dict[int, Assignment] = {}
-        for config, identity, keys, size in zip(*self, strict=True):
-            part = parts.setdefault(default_workers(settings, size), Assignment([], [], [], []))
+        for config, keys, size in zip(*self, strict=True):
+            part = parts.setdefault(default_workers(settings, size), Assignment([], [], []))
             part.configs.append(config)
-            part.identities.append(identity)
             part.keys.append(keys)
             part.weight_bytes.append(size)
         return parts
 
     def plan(self, planner: Planner, run: Run, shard: Shard) -> list[Cell]:
         cells = planner.plan(run.cells, download=True, shard=shard)
-        for cell, identity, keys in zip(cells, self.identities, self.keys, strict=True):
-            if not cell.error and cell.provenance.identity.key != identity:
+        for cell, keys in zip(cells, self.keys, strict=True):
+            if not cell.error and cell.key != keys[0]:
                 cell.error = "a worker found other code, files or versions than the run started with: run again"
             cell.key, *cell.borrowed = keys
         return cells

@@ -1,1 +1,1 @@
-"""One reader for what each earlier release stored. Nothing else knows of older formats."""
+"""One reader for what each earlier release stored."""
