@@ -23,6 +23,7 @@ def write(rows, name="questions.jsonl"):
     [
         ("exact", "off-white", "Offwhite.", 100),
         ("exact", "circle", "a circle", 0),
+        ("exact", "Cafe\u0301", "caf\u00e9", 100),
         ("anls", "abcd", "ABXY", 50),
         ("anls", "abcde", "ABXYZ", 0),
         ("anls", "Acme Inc.", "acme inc.", 100),

@@ -68,6 +68,13 @@ def test_a_slip_in_the_yaml_file_is_named(table, text, message):
     assert re.search(message, foveate("prepare", "dataset=mine", "--config-dir", "mine"))
 
 
+@pytest.mark.parametrize("row", [",Is <image 1> red?", "0.png|1.png,Is <image 3> red?", ",Is <image\u00a01> red?"])
+def test_a_mark_without_its_image_is_refused(table, row):
+    Path("data/q.csv").write_text(f"images,question\n{row}\n", encoding="utf-8")
+    with pytest.raises(InputError, match="no such image"):
+        Custom(path="data/q.csv").samples()
+
+
 def test_an_empty_image_cell_hides_no_other_column(table):
     Path("data/q.csv").write_text("image,images,question\n0.png,,Why?\n,0.png|1.png,How?\n")
     assert [len(each.images) for each in Custom(path="data/q.csv").samples()] == [1, 2]

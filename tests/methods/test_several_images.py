@@ -4,6 +4,7 @@ import io
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet
@@ -17,6 +18,7 @@ from PIL import Image
 import foveate as api
 from foveate.errors import InputError
 from foveate.methods.pai import Pai
+from foveate.methods.zoomeye import ZoomEye
 from foveate.models.input_format import InputFormat
 from foveate.models.marks import lay_out
 
@@ -105,6 +107,17 @@ def test_steering_acts_on_all_images_and_a_crop_follows_the_first():
     spelled_out = replace(asked, text="Is <image 3> like <image 1><image 2>?", more_images=(crop, SECOND))
     ours, expected = run(model, [(raw(images=[FIRST, crop]), asked), (raw(), spelled_out)])
     np.testing.assert_allclose(ours.token_log_probs, expected.token_log_probs)
+
+
+def test_zoomeye_searches_the_first_image_alone_and_answers_from_all():
+    asked = question(picture(3, (700, 700)), "Is <image 2> like <image 1>?", 1, more_images=(SECOND,))
+    plan = ZoomEye(cues=("cup", "dog"))(asked)
+    passes = next(plan)
+    while passes[0].track:
+        assert all(len(each.images) == 1 for each in passes)
+        passes = plan.send([SimpleNamespace(logits=[(5, 0)])] * len(passes))
+    view, other = passes[0].images
+    assert view != asked.image and other is SECOND
 
 
 def test_a_file_with_several_images_and_none(toy_run):

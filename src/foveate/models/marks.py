@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-MARK = re.compile(r"<image ([1-9][0-9]?)>")
+MARK = re.compile(r"<image\s([1-9][0-9]?)>")
 
 Part = int | str  # an image by its index, or a run of text
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,9 +61,9 @@ class Described(Questions):
             return super().judge_open(sample, answer, scorer)
         if self.match == "any":
             return _equals_any(sample, answer)
-        answer = answer.strip()
+        answer, *truths = (normalize("NFC", text) for text in (answer.strip(), *sample.answers))
         forms = {answer, answer.removesuffix(".")} if scorer == "standard" else {answer}
-        return scored(max(MATCHES[self.match](form, sample.answers) for form in forms), answer or None)
+        return scored(max(MATCHES[self.match](form, tuple(truths)) for form in forms), answer or None)
 
     def judge(self, samples: Sequence[Sample], predictions: Sequence[str], scorer: Scorer) -> list[Judgement]:
         judgements = super().judge(samples, predictions, scorer)

@@ -124,22 +124,18 @@ def with_images(sample: Sample, images: Sequence[ImageSource | None], entry: Ent
     if len(images) == 1 and images[0] is not None and not named_only:
         return replace(sample, image=images[0])
     named = numbers_named(" ".join([sample.question, *sample.options, sample.prompt]))
-    numbers: dict[int, int] = {}
-    shown = []
-    for number, image in enumerate(images, 1):
-        if image is None and number in named:
-            raise entry.error(f"the text names <image {number}>, but that image's cell is empty")
-        if image is not None and (number in named or not named_only):
-            shown.append(image)
-            numbers[number] = len(shown)
+    given = {number: image for number, image in enumerate(images, 1) if image is not None}
+    if lacking := named - given.keys():
+        raise entry.error(f"the text names <image {min(lacking)}>, but the row has no such image")
+    numbers = sorted(named if named_only else given)
 
     def renumbered(text: str) -> str:
-        return MARK.sub(lambda mark: f"<image {numbers.get(int(mark[1]), mark[1])}>", text)
+        return MARK.sub(lambda mark: f"<image {numbers.index(int(mark[1])) + 1}>", text)
 
     return replace(
         sample,
-        image=shown[0] if shown else None,
-        more_images=tuple(shown[1:]),
+        image=given[numbers[0]] if numbers else None,
+        more_images=tuple(given[number] for number in numbers[1:]),
         question=renumbered(sample.question),
         options=tuple(map(renumbered, sample.options)),
         prompt=renumbered(sample.prompt),
