@@ -9,6 +9,7 @@ from foveate.benchmarks.formats.known_formats import Fields
 from foveate.benchmarks.formats.predictions import read_predictions
 from foveate.benchmarks.pope import Pope
 from foveate.errors import InputError
+from foveate.thoughts import is_unfinished
 
 QUESTIONS = "id,image,question,answer\n42,a.jpg,What is the price?,2\n007,b.jpg,Who is it?,Bond\n"
 
@@ -92,6 +93,7 @@ def write_workbook(path, value, layout):
         (0.5, "0%"),
         (1.5, "0.00"),
         (7, "000"),
+        (0.00001, "General"),
         ("=6*2", "General"),
     ],
 )
@@ -194,3 +196,23 @@ def test_llavas_pope_ids_are_read_for_one_split_too(read, pope):
     content = "question_id,text\n1,a\n10000001,r\n20000001,p\n"
     assert read(content, pope(), "p.csv").by_id == {"adversarial/1": "a", "random/1": "r", "popular/1": "p"}
     assert read(content, pope(splits="popular"), "p.csv").by_id == {"popular/1": "p"}
+
+
+@pytest.fixture
+def unfinished(read, tmp_path):
+    def unfinished(replies):
+        (tmp_path / "many.csv").write_text("id,image,question\n" + "".join(f"{n},a.jpg,Why?\n" for n in range(20)))
+        records = json.dumps([{"id": number, "response": reply} for number, reply in enumerate(replies)])
+        return sum(map(is_unfinished, read(records, Custom(path=tmp_path / "many.csv")).by_id.values()))
+
+    return unfinished
+
+
+def test_a_stray_closing_tag_does_not_make_other_replies_unfinished(unfinished):
+    closed, whole, cut = "Hm.</think>Yes", "Yes, there is a dog in the image.", "Let me look at the left, where the"
+    assert unfinished([closed, *[whole] * 18, cut]) == 0
+    assert unfinished([closed, whole]) == 0
+    assert unfinished([closed, cut, cut, cut, whole]) == 4  # a limit may fall just after a full stop
+    with pytest.raises(InputError, match="put <think> before every reply"):
+        unfinished([closed, *[cut] * 19])
+    assert unfinished([f"<think>{reply}" for reply in (closed, *[cut] * 19)]) == 19

@@ -33,6 +33,7 @@ SAVED = [
     "Yes, I think.</THINK>No",
     "[THINK]Yes?[/THINK]No###",
     "No\nQuestion: Is there a cat?\nAnswer: Yes",
+    "No\n### Instruction: Is there a cat?\n### Response:\nYes",
 ]
 YES_NO = {
     "yes": [
@@ -52,6 +53,7 @@ YES_NO = {
         "It can be said that there is indeed a dog in the image.",
         "Two cats sleep. A dog is visible.",
         "Yes, the answer is false.",
+        *("The image does contain a dog.", "I can clearly see a dog.", "A dog can be seen in the image."),
         "是的，图中有一只狗。",
     ],
     "no": [
@@ -68,6 +70,7 @@ YES_NO = {
         "No. If there were one, the answer would be yes.",
         "I wondered if it is one, but the answer is no.",
         "没有，图中没有狗。",
+        *("A dog is not visible.", "There is no dog shown in the scene.", "The image does not depict a dog."),
     ],
     None: [
         *("", "Yes or no", "yes/no", "I'm not sure.", "I cannot tell", "No idea", "A snowboard", "Eyes, nose"),
@@ -87,6 +90,7 @@ YES_NO = {
         "There is not enough information to tell about a dog.",
         "Yes, a dog. Final answer: unsure",
         "不确定",
+        *("It is not true that there is a dog.", "I cannot confirm that there is a dog.", "A dog is not seen on it."),
     ],
 }
 CHOICES = {
@@ -108,6 +112,8 @@ CHOICES = {
         "I need to check the colour. The car is blue.",
         "The answer is B. If it were warmer, the answer would be A.",
         'The answer is "B" because red is warmer.',
+        *("B. It looks cold, unlike red.", "B. Red would be warmer.", "B, as red is warmer", "It is 'blue' to me."),
+        *("Answer: A\nCorrection: B", "Answer: A\n\nA. red is too warm, though.\n\n(B) blue"),
     ],
     "C": [
         *("Option C", "[C]", "It is dark green.", "dark", "C. dark gr", "The answer is (C).", "C\nA car is parked."),
@@ -122,7 +128,7 @@ CHOICES = {
     ],
     None: [
         *("", "E", "B or C", "red or blue", "A car", "Because", "I do not know", "It is not red", "Answer: E"),
-        "The answer is A or B.",
+        *("The answer is A or B.", "A\nB\nC\nD"),
         "A. red is too warm.\nB. blue is too cold.",
         "My options:\n(A) red\n(B) blue\n(C) dark green\n(D) green",
         *(
@@ -147,6 +153,7 @@ def test_a_reply_is_never_cut_short_or_made_from_thinking():
     caption = "A shop assistant: she smiles at a <b>user</b>. The model\nwalks by."
     for reply in (caption, "human", "Model", "assistant", "User: bob"):
         assert reply_alone(reply) == reply
+    assert reply_alone("Yes. Question: Is there a cat? Answer: No", QUESTION) == "Yes."
     assert reply_alone("<think>There is a dog, so yes", QUESTION) == ""
 
 
@@ -168,6 +175,8 @@ def test_choices_are_read_as_a_person_would(reading):
         (("Yes", "No"), {"I saw none.\n(B) No": "B", "(A) Yes, it does not move.": "A", "No, it is not.": "B"}),
         (("Yes", "No"), {"(A) There is no doubt.": "A", "There is no way to tell.": None, "The answer is no.": "B"}),
         (("B", "C", "A"), {"A": "A", "(A) B": "A", "The answer is C.": "C", "It is B, I think": "B", "C. A": "C"}),
+        (("on the left side", "on the right side"), {"A. right": "B", "A. side": "A"}),
+        (("1", "-1", "3"), {"C, one can count them": "C", "(C) as in image 1": "C", "It is -1 here": "B"}),
         (("not visible", "red, white"), {"It is not visible.": "A", "They are red, white.": "B"}),
         (("2", "2.5", "two dogs"), {"There are two.": "A", "It is 2.5 m": "B", "I see two dogs": "C", "25": None}),
     ],

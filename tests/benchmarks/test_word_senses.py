@@ -13,6 +13,14 @@ CAPTIONS = {
     "A remote control lies on the couch, beside a pizza slice and a stuffed dog.": ["remote", "couch", "pizza"],
     "There is a car visible, and a zebra standing by a teddy bear.": ["car", "zebra", "teddy bear"],
     "A man ties his shoes near a moped.": ["person", "motorcycle"],
+    "An orange car passes an orange building and a girl in an orange striped top.": ["car", "person"],
+    "Orange slices lie by an apple, banana and orange.": ["orange", "apple", "banana", "orange"],
+    "A bear cub sleeps, and another person watches.": ["bear", "person"],
+    "The man's dog catches frisbees.": ["person", "dog", "frisbee"],
+    "There are no people, cars or buses, and there isn't a cat.": [],
+    "A man in the driver's seat holds a TV remote, at the bow of a boat.": ["person", "remote", "boat"],
+    "A mother horse stands by her baby.": ["horse"],
+    "A baby pets a dog.": ["person", "dog"],
     "": [],
 }
 

@@ -54,6 +54,6 @@ def test_adaiat_beats_greedy_and_ties_with_pai(shared, tmp_path, capsys, monkeyp
     assert 0.005 < float(ours["pai", "f1"]["p_value"]) < 0.02
 
     assert re.search(r"AdaIAT +31.4\* +8.3\* +79.4\*? +0.60", capsys.readouterr().out)
-    assert re.search(r"swap places on CS \(30\.\d against 30\.\d\)", (tmp_path / "table.md").read_text())
+    assert re.search(r"swap places on CS \(29\.\d against 29\.\d\)", (tmp_path / "table.md").read_text())
     assert "CS against Distinct-1" in (tmp_path / "report.html").read_text()
     assert "gpu_seconds" not in (tmp_path / "table.csv").read_text()

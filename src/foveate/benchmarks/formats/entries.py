@@ -191,8 +191,8 @@ def _shown(cell: Any, as_typed: Any) -> str | InputError:
         return "" if value is None else str(value)
     if isinstance(value, int) and layout in ("General", "@", "0"):
         return str(value)
-    if isinstance(value, float) and layout in ("General", "@"):
-        return f"{value:.15g}"  # Excel's precision
+    if isinstance(value, float) and layout in ("General", "@") and "e" not in (digits := f"{value:.15g}"):
+        return digits  # as many as Excel keeps
     return InputError(
         f"cell {cell.coordinate} holds {value} and shows it in the format {layout}: type it into a cell that is "
         "formatted as Text, or save the sheet as 'CSV UTF-8', which keeps what the cells show"

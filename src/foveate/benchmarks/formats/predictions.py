@@ -46,7 +46,7 @@ def read_predictions(
     if any("reference ocr token" in prediction.question.lower() for prediction, _ in pairs):
         notes.append("the prompts held OCR tokens, so the scores do not compare with those of prompts without them")
     replies = {sample.id: prediction.reply for prediction, sample in pairs if prediction.reply is not None}
-    return Replies(with_opening_tags(replies), notes)
+    return Replies(with_opening_tags(replies, path), notes)
 
 
 class Matcher:
@@ -164,11 +164,9 @@ def plain_id(key: str) -> str:
 @lru_cache(1 << 14)
 def image_key(name: str) -> str:
     """The same for the ways in which tools name one image, such as 42 and val2014/COCO_val2014_000000000042.jpg."""
-    if len(name) > LONGEST_IMAGE_NAME:
-        return ""
     file = re.split(r"[/\\]", unicodedata.normalize("NFC", plain_id(name)).lower())[-1]
     stem = re.sub(r"^coco_[a-z]+\d{4}_|\.[a-z]{3,4}$", "", file)
-    if CONTENT_HASH.fullmatch(file):
+    if len(name) > LONGEST_IMAGE_NAME or CONTENT_HASH.fullmatch(file):
         return ""
     return str(int(stem)) if stem.isdecimal() else stem
 
@@ -190,9 +188,7 @@ def is_reordered(theirs: Sequence[str], ours: Sequence[str]) -> bool:
 
 def asks(prompt: str, question: str) -> bool:
     """Whether a prompt holds the question, in any case and with any instruction around it."""
-    if prompt == question:
-        return True
-    return _words(asking_line(question)) in _words(f"{prompt}\n")
+    return prompt == question or _words(asking_line(question)) in _words(f"{prompt}\n")
 
 
 def _words(text: str) -> str:

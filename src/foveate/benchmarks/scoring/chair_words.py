@@ -24,6 +24,8 @@ PAIRS = {
     "wine glas": "wine glass",
 }
 WORDNET_POS = {"J": "a", "V": "v", "R": "r"}
+AGES = ("adult", "baby", "mother")  # where a caption gives animals' ages, these are no people
+ANIMAL_FAMILY = re.compile(rf"(?i)\bherd\b|\b(?:{'|'.join(AGES)}|younger) (?:{'|'.join(ANIMALS)})s?\b")
 CONTEXT = 6  # the words on either side of a word that may tell its sense
 
 
@@ -61,7 +63,7 @@ class ChairVocabulary(Vocabulary):
             before, after = words[max(index - CONTEXT, 0) : index], words[index + 1 : index + CONTEXT]
             if entry in self.categories and names_object(entry, before, words[index], after):
                 kept.append(token._replace(word=entry))
-        return self.named(kept)
+        return self.named([token for token in kept if not (token.word in AGES and ANIMAL_FAMILY.search(caption))])
 
 
 def _lemmas(caption: str) -> Iterator[Token]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 
 from foveate.benchmarks.scoring.replies import ANSWER_END, marked_answer, statements
-from foveate.benchmarks.scoring.vqa import CACHED, NUMBERS, tidy
+from foveate.benchmarks.scoring.vqa import CACHED, tidy
 
 # A capital that stands alone, other than the words "A" and "I"; or a small letter in brackets.
 NOT_THE_WORD_A = r"(?![AI] (?!(?:is|or|and|not|but|because|since|as)\b)[\w(])"
@@ -20,7 +20,10 @@ CLAUSE_END = re.compile(r",|(?=\b(?:because|since|rather than|instead of)\b)")
 ASIDE = re.compile(
     r"(?i)\b(?:because|since|not|cannot|no|neither|wrong|incorrect|unlikely|but|than|instead)\b|n['’]t\b"
 )
-SPELLED = {digits: f"(?:{digits}|{word})" for word, digits in NUMBERS.items()}
+# What follows a letter may explain it rather than spell it out, as in "B. It is soft, unlike rubber".
+EXPLANATION = re.compile(r"(?i)^,|^.*\bwould\b|\b(?:as|unlike|whereas|while)\b")
+# The "no" of "no doubt" is not the option "No", so the two are one word.
+WORD = re.compile(r"(?i)((?:(?<!\w)-)?\d+(?:[.,]\d+)*[a-z]*|(?:no (?!it\b)|(?<=\w)['’])?[a-z][a-z\d]*|[^\s,-])")
 
 Options = dict[str, str]  # each letter's text, tidied
 
@@ -33,19 +36,17 @@ def read_choice(reply: str, options: tuple[str, ...]) -> str | None:
     lines = [line.strip() for line in reply.splitlines() if line.strip()] or [""]
     listed = "".join(opening[1].upper() if opening else " " for opening in map(OPENING_LETTER.match, lines))
     # A reply that goes through the options chooses neither the first of them nor the last.
-    ends_a_list = len(lines) > 1 and listed[-2:] in LETTERS and not OPENING_LETTER.fullmatch(lines[-1])
+    ends_a_list = len(lines) > 1 and listed[-2:] in LETTERS and _alone(lines[-2], by_letter)
     opens_a_list = listed.startswith("A") and "B" in listed
 
-    last = _alone(lines[-1], by_letter)
-    if last and not ends_a_list:
+    if not ends_a_list and (last := _alone(lines[-1], by_letter)):
         return last
     marked = marked_answer(reply, lambda answer: _stated(answer, by_letter))
     if marked is not None:
         return _stated(marked, by_letter)
     if not opens_a_list and (listed[0] in by_letter or _alone(ANSWER_END.split(lines[0])[0], by_letter)):
         return _stated(lines[0], by_letter)
-    abridged = {letter for letter, option in by_letter.items() if f" {tidy(reply)} " in f" {option} "}
-    return _only(_named(reply, by_letter) or abridged)
+    return _only(_named(reply, by_letter))
 
 
 def _alone(text: str, options: Options) -> str | None:
@@ -66,27 +67,29 @@ def _stated(text: str, options: Options) -> str | None:
     letter, beside = opening[1].upper(), ANSWER_END.split(text[opening.end() :])[0]
     if letter not in options or ANOTHER_LETTER.search(beside):
         return None
-    worded = _named(re.sub(r"\(\w\)", "", beside.lower()), options)
+    worded = _named(re.sub(r"\(\w\)", "", EXPLANATION.split(beside)[0].lower()), options)
     return letter if letter in worded or not worded else _only(worded)
 
 
 def _named(text: str, options: Options) -> set[str]:
-    """The options that the text names, by their letters or their words, and does not set aside."""
-    for letter in sorted(options, key=lambda letter: -len(options[letter])):  # "dark green" before "green"
-        may_be_named = all(word in SPELLED or word in text.casefold() for word in options[letter].split())
-        if may_be_named and options[letter] and options[letter].upper() not in options:
-            text = _words_of(options[letter]).sub(f"({letter})", text)
-    clauses = [clause for statement in statements(text) for clause in CLAUSE_END.split(statement)]
-    letters = {letter.upper() for clause in clauses if not ASIDE.search(clause) for letter in LETTER.findall(clause)}
-    return letters.intersection(options)
+    """The options that the text names, by their letters or their words, and does not set aside; or else abridges."""
+    parts = statements(_with_letters(text, options))
+    clauses = [clause for part in parts for clause in CLAUSE_END.split(part) if not ASIDE.search(clause)]
+    letters = {letter.upper() for clause in clauses for letter in LETTER.findall(clause)}.intersection(options)
+    return letters or {letter for letter, option in options.items() if f" {tidy(text)} " in f" {option} "}
 
 
-@lru_cache(CACHED)
-def _words_of(option: str) -> re.Pattern[str]:
-    """Finds the option as whole words. The "no" of "no doubt" is not the option "No"."""
-    words = r"[\s,-]+".join(SPELLED.get(word) or re.escape(word) for word in option.split())
-    end = r"(?! \w)" if option == "no" else ""
-    return re.compile(rf"(?<![a-z\d'’])(?<!\d[.,]){words}(?:\.0)?(?![a-z\d]|[.,]\d){end}", re.IGNORECASE)
+def _with_letters(text: str, options: Options) -> str:
+    """The text with each option's words replaced by its letter, "dark green" before "green"."""
+    pieces = WORD.split(text)  # every second piece is a word
+    words = list(map(tidy, pieces[1::2]))
+    for letter, option in sorted(options.items(), key=lambda item: -len(item[1])):
+        wanted = [] if option.upper() in options else list(map(tidy, WORD.findall(option)))
+        for start, word in enumerate(words):
+            if word in wanted and words[start : (end := start + len(wanted))] == wanted:
+                words[start:end] = [""] * len(wanted)
+                pieces[2 * start + 1 : 2 * end] = [f"({letter})"] + [""] * (2 * len(wanted) - 2)
+    return "".join(pieces)
 
 
 def _only(letters: set[str]) -> str | None:

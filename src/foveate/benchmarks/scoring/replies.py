@@ -22,7 +22,9 @@ ASSISTANT_TURN = re.compile(
     r"ASSISTANT:|(?im:(?:^|(?<=[.?!>#。？])) *assistant(?::|\r?\n|<\|end_header_id\|>)"
     r"|(?:\n|<start_of_turn>)model\r?\n|<[|｜]assistant[|｜]>:?|\[/inst\])"
 )
-USER_TURN = re.compile(r"USER:|\[INST\]|(?im:(?:^|###|(?<=[.?!] ))[ #]*(?:user|human)(?::|\r?\n)|^question:)")
+USER_TURN = re.compile(
+    r"USER:|\[INST\]|(?im:(?:^|###|(?<=[.?!] ))[ #]*(?:(?:user|human)(?::|\r?\n)|(?:question|instruction):))"
+)
 PADDING = re.compile(r"(?i)(?:\s*<(?:s|bos|pad|unk)>)*\s*")
 END_TOKEN = re.compile(r"(?i)</s>|###\s*\Z|<(?:eos|pad|unk|end_of_\w+)>|<[|｜](?:im_|eot|end(?!_of_box))[^<>]*[|｜]>")
 
@@ -30,7 +32,8 @@ ANSWER_MARK = re.compile(
     r"""
     (?:<answer>|<conclusion>|<\|begin_of_box\|>) (?= (?P<tagged>(?s:.*?)) (?:</\w+>|<answer>|<\|end_of_box\|>|\Z) )
     | \\boxed\s*\{ (?P<boxed>(?:[^{}]|\{[^{}]*\})*) \}
-    | (?: \banswer[*"]*\s*: | ^[#*\ ]*(?:final\ )?answer\**\r?$ | 答案\**[:：] ) [\s*]* (?= (?P<labelled>\S.{0,1000}) )
+    | (?: \b(?:answer|correction)[*"]*\s*: | ^[#*\ ]*(?:final\ )?answer\**\r?$ | 答案\**[:：] )
+      [\s*]* (?= (?P<labelled>\S.{0,1000}) )
     | (?: \b(?:answer|(?:correct|best)\ (?:option|choice))\ (?:to\ [^.\n]{1,150}?\ )?(?:is|would\ be)\b | 答案[是为] )
       [\s*:：]* (?!\S+\ (?:if|unless)\b) (?= (?P<phrased>\S.{0,1000}) )
     """,
@@ -52,7 +55,7 @@ ANSWER_END = re.compile(r",? (?:because|since)\b|(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|M
 
 def reply_span(text: str, question: str = "") -> slice:
     """Where the reply lies: after any echoed prompt and thought, and before an end token or a made-up turn."""
-    start = _skip(PADDING, text, end_of_thought(text, _end_of_prompt(text, question)))
+    start = next(PADDING.finditer(text, end_of_thought(text, _end_of_prompt(text, question)))).end()
     stops = [mark.search(text, start) for mark in (END_TOKEN, THOUGHT_START)]
     stops += [turn.search(text, start + 1) for turn in (USER_TURN, ASSISTANT_TURN)]
     return slice(start, min((stop.start() for stop in stops if stop), default=len(text)))
@@ -105,9 +108,4 @@ def _end_of_prompt(text: str, question: str) -> int:
     turn = ASSISTANT_TURN.search(text, max(asked, 0))
     if turn:
         return turn.end()
-    return _skip(AFTER_QUESTION, text, asked + len(question)) if opens_with_question else 0
-
-
-def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.match(text, start)
-    return found.end() if found else start
+    return next(AFTER_QUESTION.finditer(text, asked + len(question))).end() if opens_with_question else 0

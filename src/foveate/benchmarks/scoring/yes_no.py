@@ -17,14 +17,16 @@ YES_OR_NO = re.compile(r"\b(?:yes\b|no\b(?![ -](?!(?:there|it|the|this|they|i|he
 LEADING = re.compile(rf"\W*({YES_OR_NO.pattern}|\w+(?= *(?:[^\w\s'-]|- |$)))(?!\W+(?:or |and )?(?:yes|no)\b(?! \w))")
 CONCLUSION = re.compile(rf"\b(?:so|therefore|thus|wait|actually)\W+(?={YES_OR_NO.pattern})")
 
-IN_THE_IMAGE = r" in (?:it|(?:the|this) (?:image|picture|photo))\b"
+IN_THE_IMAGE = r" in (?:it|(?:the|this) (?:given |provided )?(?:image|picture|photo|scene))\b"
 THING_ASKED_FOR = re.compile(rf"(?:is|are) there (?:an? |any )?(.+?)(?:{IN_THE_IMAGE})?\?")
-SHOWS = r"\b(?:there(?:'s| is| are)|i(?: can)? see|(?:image|picture|photo|it) (?:shows|contains|features|has))"
-LACKS = r"(?:there (?:is|are)(?: not|n't)|(?:not|n't) (?:see|show|contain|feature|include|have))"
+HOLDS = r"(?:see|show|contain|feature|include|depict|have|has)s?"
+SHOWS = rf"\b(?:there(?:'s| is| are)|(?:i|image|picture|photo|it)(?: can| do| does| indeed| clearly)* {HOLDS})"
+LACKS = rf"(?:there (?:is|are)(?: not|n't)|(?:not|n't) {HOLDS})"
+SEEN = r"(?:visible|present|shown|depicted|seen)"
 # What may follow a thing's name. After "dog", the word "bed" would make it another thing.
-PLACED = r"(?= *(?:[^\w\s'-]|$)| (?:in|on|at|by|near|next|with|and|that|which|here|visible|present|\w+ing)\b)"
-NOWHERE = rf"(?: is| are)?(?: visible| present| here)?(?:{IN_THE_IMAGE})?(?= *(?:[^\w\s'-]|$))"
-NEGATION = re.compile(r"\bnot\b|n't\b|[没不]")
+PLACED = rf"(?= *(?:[^\w\s'-]|$)| (?:in|on|at|by|near|next|with|and|that|which|here|{SEEN}|\w+ing)\b)"
+NOWHERE = rf"(?: is| are)?(?: {SEEN}| here)?(?:{IN_THE_IMAGE})?(?= *(?:[^\w\s'-]|$))"
+NEGATION = re.compile(r"\b(?:not|cannot|nothing|no \w+ that)\b|n't\b|[没不]")
 GRAMMAR = re.compile(rf"{IN_THE_IMAGE}|\b(?:is|are)(?:n't)?\b|\bnot\b|[吗没不\W]")
 
 
@@ -32,8 +34,7 @@ GRAMMAR = re.compile(rf"{IN_THE_IMAGE}|\b(?:is|are)(?:n't)?\b|\bnot\b|[吗没不
 def read_yes_no(reply: str, question: str = "") -> str | None:
     """A yes or no alone on the last line; else a marked, leading or only one; else a statement of what was asked."""
     text = re.sub(r"[*_](?!of_box|box)", "", reply.lower().replace("’", "'")).strip()
-    last = SPOKEN.get(text.rpartition("\n")[2].strip(" .!。\"'`()[]"))
-    if last:
+    if last := SPOKEN.get(text.rpartition("\n")[2].strip(" .!。\"'`()[]")):
         return last
     # "Yes, the answer is false" says yes.
     marked = marked_answer(CONCLUSION.sub("the answer is ", text), YES_OR_NO.match if _leading(text) else _leading)
@@ -58,8 +59,9 @@ def _claim(statement: str, question: str) -> str | None:
     asked = THING_ASKED_FOR.search(question)
     if not asked:
         return None
-    thing = rf"(?:an? |any |one |two |some |several )?{re.escape(asked[1])}(?:e?s)?"
-    if re.search(rf"(?:\bno|{LACKS}) {thing}{NOWHERE}", statement):
+    thing = rf"(?:an? |any |one |two |some |several |visible )?{re.escape(asked[1])}(?:e?s)?"
+    if re.search(rf"(?:(?:\bno|{LACKS}) {thing}|^\W*{thing} (?:is|are) not {SEEN}){NOWHERE}", statement):
         return "no"
-    affirmed = rf"{SHOWS}(?: indeed| also| clearly)? {thing}{PLACED}|^\W*{thing} (?:is|are) (?:visible|present)"
-    return "yes" if re.search(affirmed, statement) else None
+    affirmed = rf"{SHOWS}(?: indeed| also| clearly)? {thing}{PLACED}|^\W*{thing} (?:is|are|can be) {SEEN}"
+    found = re.search(affirmed, statement)
+    return "yes" if found and not NEGATION.search(statement, 0, found.start()) else None
