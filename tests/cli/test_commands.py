@@ -246,6 +246,7 @@ def test_commands_that_need_no_model_import_no_torch(toy_run):
         ["report"],
         ["run", "--dry-run", *toy_run, "method=vicrop_pure_grad", "method.base=64", "steer=pai_guided"],
         ["score", "dataset.path=questions.jsonl", "predictions=a.jsonl"],
+        ["run", "--dry-run", *toy_run[:2], "dataset=gqa"],
         ["run", "--cfg", "job", "steer=pai"],
         ["run", "--help"],
     ]
@@ -257,6 +258,6 @@ for command in {commands!r}:
         main(command)
     except SystemExit as stop:
         assert stop.code == 0, (command, stop.code)
-    assert "torch" not in sys.modules, command
+    assert sys.modules.keys().isdisjoint(["torch", "datasets"]), command
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
