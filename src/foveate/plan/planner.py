@@ -1,6 +1,6 @@
 """The planner checks and names everything that it can before a model loads. Every command and the API go through it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -49,7 +49,7 @@ class Planner:
         self._checkpoint = checkpoint  # of a model that the caller has loaded
         self._tracer = Tracer(settings.device, settings.token or new_token(), in_session=checkpoint is not None)
         self._done: dict[str, Any] = {}
-        self._order: dict[Hashable, int] = {}
+        self._order: dict[object, int] = {}
         self._digests: dict[ImageSource, str] = {}
 
     def plan(self, specs: Sequence[CellSpec], download: bool, shard: Shard = WHOLE) -> list[Cell]:

@@ -25,6 +25,11 @@ class Watch:
         self._before = _members()
         self._remember()
 
+    def _remember(self) -> None:
+        self._imported = len(sys.modules)
+        self._views = [table.values() for _, table in _tables()]
+        self._values = list(chain.from_iterable(self._views))
+
     def check(self) -> None:
         """Raise InputError while a patch is in place. It is quick unless something was assigned or imported."""
         values = chain.from_iterable(self._views)
@@ -35,11 +40,6 @@ class Watch:
             if value is not self._before.get(name) and self._is_patch(name, value):
                 self._imported = 0  # so that the next check looks again
                 raise InputError(f"a method replaces {name} for every cell: give each of its cells a run of its own")
-
-    def _remember(self) -> None:
-        self._imported = len(sys.modules)
-        self._views = [table.values() for _, table in _tables()]
-        self._values = list(chain.from_iterable(self._views))
 
     def _is_patch(self, name: str, value: object) -> bool:
         if name not in self._before:
