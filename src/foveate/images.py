@@ -31,6 +31,8 @@ class ImageSource(Protocol):
     def read(self) -> bytes:
         """The file's bytes. Raises InputError if they cannot be had."""
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:

@@ -75,7 +75,7 @@ def advance(jobs: list[Job], model: Model) -> list[Job]:
             assert job.scene.image is not None
             views = PassViews(job.scene.image)
             yielded = _resume(job, model)
-            job.is_bare = isinstance(yielded, Pass | Call)
+            job.is_bare = not isinstance(yielded, list | tuple)
             job.tickets = [_ticket(asked, model, views) for asked in ([yielded] if job.is_bare else yielded)]
             job.rounds += 1
         except StopIteration as stop:
