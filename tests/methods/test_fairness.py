@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import pytest
-from harness import outcomes, picture, question, run, toy
+from harness import outcomes, picture, question, raw, run, toy
 from random_families import FAMILIES
 
 from foveate import Answer, Call, Decoding, InputFormat, Method
@@ -41,6 +41,39 @@ def test_a_call_generates_the_baselines_answer_from_a_passs_inputs(family):
     for asked in (asked, replace(asked, decoding=BEAMS, more_images=())):  # noqa: B020
         in_a_call, baseline = run(toy(family), [(InACall(), asked), (Baseline(), asked)])
         assert in_a_call == baseline
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "internvl3"])
+@pytest.mark.parametrize("tiles", [False, True])
+def test_the_processor_tiles_in_a_call_only_if_the_run_does(family, tiles, monkeypatch):
+    model, image = toy(family), picture(0, (300, 100))
+    monkeypatch.setattr(model, "tiles", tiles)
+    processor = model.processor
+
+    def count_image_tokens(model, inputs):
+        chat = [{"role": "user", "content": [{"type": "image", "image": image}]}]
+        direct = model.processor(images=[image], text=model.processor.image_token).input_ids
+        templated = model.processor.apply_chat_template(chat, tokenize=True, return_dict=True)["input_ids"]
+        return [list(ids[0]).count(model.image_id) for ids in (direct, templated, inputs.tensors["input_ids"])]
+
+    ((direct, templated, baseline),) = run(model, [(calling(count_image_tokens), question(image))])
+    assert direct == templated == baseline
+    assert model.processor is processor
+
+
+def calling(function, **options):
+    def method(asked):
+        return (yield Call(function, asked.ask(**options)))
+
+    return method
+
+
+def test_a_calls_inputs_never_ignore_an_option_that_changes_the_prompt():
+    model, asked = toy("llava"), question(picture(0), tokens=4)
+    jobs = [calling(lambda _, inputs: inputs.generate(), **options) for options in ({"blind": True}, {"begin": [7]})]
+    blind, begun, expected = outcomes(model, [(method, asked) for method in (*jobs, raw(blind=True))])
+    assert blind.value.token_ids == expected.value.token_ids
+    assert "cannot have `begin`" in str(begun.error)
 
 
 def test_a_call_samples_by_the_questions_seed():

@@ -16,7 +16,7 @@ from foveate.engine.costs import Ledger, Use
 from foveate.engine.generations import Generation
 from foveate.engine.jobs import Job, OpenScene, Scene, Ticket, advance, open_jobs
 from foveate.engine.memory import Budget, is_out_of_memory
-from foveate.engine.pass_inputs import PassInputs
+from foveate.engine.pass_inputs import PassInputs, tiling_as_the_run
 from foveate.engine.passes import Call
 from foveate.engine.scheduler import Scheduler
 from foveate.errors import InputError, as_failure
@@ -199,7 +199,7 @@ class Engine:
         job.error = None
         inputs = [PassInputs(self.model, call.request)] if call.request else []
         try:
-            with self._ledger.timing({work: 1}), torch.no_grad():
+            with self._ledger.timing({work: 1}), torch.no_grad(), tiling_as_the_run(self.model):
                 return call.function(self.model, *inputs)
         except (Exception, SystemExit) as error:
             traceback.clear_frames(error.__traceback__)  # which would hold the call's tensors

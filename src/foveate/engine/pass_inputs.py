@@ -1,5 +1,8 @@
 """A pass as transformers takes it, for a `Call` that runs the model itself."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +12,26 @@ from torch import Tensor
 from foveate.engine.passes import Decoding, Pass
 from foveate.errors import InputError
 from foveate.models.base import Model
+
+
+@contextmanager
+def tiling_as_the_run(model: Model) -> Iterator[None]:
+    """While a Call runs, `model.processor` follows `model.tiles` unless it is told otherwise."""
+    own = model.processor
+
+    def process(processor: Any, *arguments: Any, **options: Any) -> Any:
+        told = options.get("images_kwargs", {})
+        defaults = {name: value for name, value in model.processor_options().items() if name not in told}
+        return own(*arguments, **defaults | options)
+
+    if model.can_tile:
+        following = copy.copy(own)  # the processor may be the user's, and stays as it is
+        following.__class__ = type(type(own).__name__, (type(own),), {"__call__": process})
+        model.processor = following
+    try:
+        yield
+    finally:
+        model.processor = own
 
 
 class Generated(NamedTuple):
@@ -26,11 +49,15 @@ class PassInputs:
     def tensors(self) -> dict[str, Tensor]:
         """For `model.network(**tensors)`, on its device: the very tokens and pixels that the engine would read."""
         model, request = self._model, self._request
+        if len(request.begin):
+            raise InputError("a Call's inputs end with the prompt, and cannot have `begin`: yield the pass")
         views = [model.view(image, request.style) for image in request.images]
         prompt = model.prompt(views, request.text, request.style, request.history, request.numbers)
+        if request.blind:
+            prompt = model.without_images(prompt)
         ids = torch.tensor(prompt.ids)[None]
         tensors = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if views:
+        if prompt.views:
             tensors |= model.image_inputs(prompt)
         return {
             name: tensor.to(model.device, model.dtype if tensor.is_floating_point() else None)
