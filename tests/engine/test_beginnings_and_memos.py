@@ -57,6 +57,51 @@ def test_a_phrase_is_inserted_in_mid_answer_for_a_whole_batch_at_once(model):
         assert model.tokenizer.decode(answer.token_ids[3:]).startswith("a dog")
 
 
+def test_a_phrase_that_the_answer_never_reaches_leaves_the_sample_inactive(model, monkeypatch):
+    end = 9
+    monkeypatch.setattr(model, "eos_ids", frozenset({end}))
+    beginnings = [[7, end, "a dog"], [7] * 8 + ["a dog"], [7, end], [7] * 7 + ["a dog and a cat"]]
+    jobs = [(lambda asked, begin=begin: asked.answer(begin=begin), ASKED) for begin in beginnings]
+    assert [bool(answer.inactive) for answer in run(model, jobs)] == [True, True, False, False]
+    assert [result.ended for result in run(model, [(raw(begin=b), ASKED) for b in beginnings[2:]])] == [True, False]
+
+
+@dataclass(frozen=True)
+class ScaledImage(Steering):
+    """Acts only on the image's tokens, all of which lie in the prefix."""
+
+    factor: float
+    shares: bool
+
+    def acts_from(self):
+        return "prompt"
+
+    def acts_on(self, layer):
+        return layer == 0
+
+    def shares_prefix(self):
+        return self.shares
+
+    def layer_output(self, state, tokens, layer):
+        return (self.factor * state).where(tokens.image, state)
+
+
+class GuidedScaledImage(ScaledImage):
+    guided = True
+
+    def rescore(self, logits, blind):
+        return 2 * logits - blind
+
+
+@pytest.mark.parametrize(("kind", "factor"), [(ScaledImage, -3.0), (ScaledImage, 1.0), (GuidedScaledImage, -3.0)])
+def test_sharing_an_edited_prefix_changes_neither_the_answers_nor_whether_they_are_active(model, kind, factor):
+    questions = [replace(ASKED, text=text, max_new_tokens=3) for text in ("Is there a dog?", "What is there?")]
+    edits = [kind(factor, shares) for shares in (False, True)]
+    alone, shared = (run(model, [(edit, asked) for asked in questions], batch_size=2) for edit in edits)
+    assert shared == alone
+    assert [bool(answer.inactive) for answer in shared] == [factor == 1] * 2
+
+
 def test_a_pass_returns_the_hidden_states_of_transformers(model):
     (result,) = run(model, [(raw(states=[2, 0]), ASKED)])
     inputs = baselines.Baseline(model.network, model.processor).inputs([ASKED.image], ASKED.text)

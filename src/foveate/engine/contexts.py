@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveate.engine.edits import LAYER_HOOKS, TOWER_HOOKS, ActsFrom, Edit, edit_key, overrides, uses
+from foveate.engine.edits import LAYER_HOOKS, RESCORING_HOOKS, TOWER_HOOKS, ActsFrom, Edit, edit_key, overrides, uses
 from foveate.models.inputs import Features, Prompt
 from foveate.models.runtime.language import PlacedFeatures
+
+NEED_WHOLE_PROMPT = ("attend", "hide_keys", *RESCORING_HOOKS)  # these hooks cannot run on a prefix alone
 
 
 @dataclass(eq=False)
@@ -50,7 +52,7 @@ class Context:
         """The edits of the whole prompt, if all rows that have them can share the prefix as they have changed it."""
         prompt = self.prompt
         whole = tuple(edit for edit in self.edits if uses(edit, *LAYER_HOOKS) and edit.acts_from() == "prompt")
-        is_causal = all(edit.shares_prefix() and not uses(edit, "attend", "hide_keys") for edit in whole)
+        is_causal = all(edit.shares_prefix() and not uses(edit, *NEED_WHOLE_PROMPT) for edit in whole)
         has_own_state = any(self.memos) or any(uses(edit, "mark_keys", "tower_features") for edit in self.edits)
         has_question = len(prompt.views) == 1 and prompt.places[0][-1] < len(prompt.ids) - 1
         return whole if is_causal and has_question and not has_own_state else ()

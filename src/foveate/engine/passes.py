@@ -95,7 +95,8 @@ class Result:
     token_log_probs: NDArray  # [step]: of each token in `token_ids`, before any temperature
     found: SearchResult | None = None  # after a search: its best score, and a trace of its steps
     states: NDArray = field(default_factory=lambda: np.empty((0, 0)))  # [step, exit, hidden]: of the token just read
-    idle: tuple[str, ...] = ()  # the reason of each edit that changed nothing
+    idle: tuple[str, ...] = ()  # the reason of each edit that changed nothing, or of a text in `begin` not reached
+    ended: bool = False  # whether the last token is EOS
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from foveate.engine import hook_calls
@@ -26,7 +27,7 @@ from foveate.engine.kernels import OnDevices, Segments, join
 from foveate.engine.kv import KvPool, KvSequence, read, write
 from foveate.engine.marking import Marking, markers_of
 from foveate.engine.memory import FeatureCache, PrefixCache
-from foveate.engine.memos import first_notes
+from foveate.engine.memos import ENGINE, Note, first_notes
 from foveate.models.base import Model
 from foveate.models.inputs import Features, Prompt, View
 from foveate.models.runtime.language import PlacedFeatures, to_device
@@ -63,6 +64,8 @@ class Prefill:
         self._read_edited_prefixes(_contexts(generations), errors)
         generations = _without_failed(generations, errors)
         contexts = _contexts(generations)
+        for context in contexts:
+            self._credit_prefix_edits(context)
 
         marking = Marking(generations, len(self._model.language.layers))
         self._read(self._new_prefixes(contexts), features, marking)
@@ -101,14 +104,22 @@ class Prefill:
             return
         sizes: dict[Hashable, float] = {key: reader.contexts[0].length for key, reader in readers.items()}
         with self._ledger.timing(sizes), own_work(sizes):
-            DecodeBatch(self._model, self._pool, [reader.branches[0] for reader in readers.values()]).predict()
+            batch = DecodeBatch(self._model, self._pool, [reader.branches[0] for reader in readers.values()])
+            batch.predict()
+        _note_acting_edits(batch)
         for key, reader in readers.items():
             if reader.error:
                 errors[key] = reader.error
             else:
                 self.prefixes.put(key, self._pool.fork(reader.branches[0].sequences[0]))
-                self.prefixes.get(key).notes.clear()
             reader.release(self._pool)
+
+    def _credit_prefix_edits(self, context: Context) -> None:
+        """An edit that has changed the image in a shared prefix has acted, like one that has in the tower."""
+        if context.prefix_edits and context.prefix_key:
+            notes = self.prefixes.get(context.prefix_key).notes
+            acted = {key for key in map(edit_key, context.prefix_edits) if (ENGINE, ("acted", key)) in notes}
+            context.features = [replace(each, changed_by=each.changed_by | acted) for each in context.features]
 
     def _new_prefixes(self, contexts: Sequence[Context]) -> list[Piece]:
         lacking = {context.prefix_key: context for context in contexts if not self._has_prefix(context)}
@@ -264,6 +275,18 @@ def _prefix_reader(context: Context) -> Generation:
     own.unread_features = [PlacedFeatures(prompt.places[0], context.features[0])]
     reader.branches = [Branch(reader, [KvSequence()])]
     return reader
+
+
+def _note_acting_edits(readers: DecodeBatch) -> None:
+    """Leave on each prefix only the notes that say which edits have changed it."""
+    for (group,) in readers.families:
+        for branch in group.branches:
+            branch.sequences[0].notes.clear()
+        for editor in group.editors:
+            for row in editor.changed_rows():
+                group.branches[row].sequences[0].notes[ENGINE, ("acted", edit_key(editor.edit))] = Note(
+                    torch.ones(1), 0
+                )
 
 
 def _hand_features(context: Context, features: dict[Hashable, Features]) -> None:

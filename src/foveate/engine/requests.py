@@ -233,6 +233,10 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
     if wanted.track:
         logits, log_probs = np.array([step.tracked for step in steps]).swapaxes(0, 1)
     token_ids = [step.token for step in steps]
+    idle = [edit.idle for edit in served.idle_edits(steps[-1].acted)]
+    first_text = next((place for place, piece in enumerate(request.begin) if isinstance(piece, str)), 0)
+    if len(steps) <= first_text:
+        idle.append("the answer reached its end token or its limit before the text in `begin`")
     return Result(
         token_ids=token_ids,
         text=model.reply_text(token_ids, request.style),
@@ -247,7 +251,8 @@ def result_of(request: Pass, wanted: Generation, served: Generation, model: Mode
         token_log_probs=np.array([step.log_prob for step in steps]),
         found=served.found,
         states=np.array([step.states for step in steps]) if wanted.watch.exits else nothing,
-        idle=tuple(edit.idle for edit in served.idle_edits(steps[-1].acted)),
+        idle=tuple(idle),
+        ended=token_ids[-1] in model.eos_ids,
     )
 
 
