@@ -1,7 +1,7 @@
 """Noticing that a network has been changed: by hooks, by replaced `forward` methods, or in its weights."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 
 SAMPLE_STRIDE = 251  # a prime below the width of any real layer, so that every row of a matrix is sampled
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
+SUMMED_AT_ONCE = 2**24  # torch copies integers to int64 to sum them: over 4 GB for a 7B Qwen's embedding
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
 
 Patches = dict[tuple[Any, str, Hashable], Any]
+Attributes = dict[nn.Module, dict[str, Any]]  # each module's own `__dict__`
 
 
 class Snapshot:
@@ -22,10 +24,12 @@ class Snapshot:
 
     def __init__(self, network: nn.Module, whole_of: "Model | None" = None) -> None:
         """`whole_of` adds a slower look at every weight and setting of the network's model."""
-        self._modules = list(network.modules())
-        self._children = _children(self._modules)
-        self._patches = _patches_on(self._modules)
-        self._weights = _Weights(self._modules)
+        modules = list(network.modules())
+        # Attributes are read several times faster from these than from the modules themselves.
+        self._attributes = _attributes_of(modules)
+        self._children = _children(self._attributes)
+        self._patches = _patches_on(self._attributes)
+        self._weights = _Weights(modules)
         self._model = whole_of
         self._parts = _parts(whole_of) if whole_of else {}
 
@@ -34,9 +38,9 @@ class Snapshot:
 
     def first_change(self) -> str | None:
         """What differs now, in words."""
-        if _children(self._modules) != self._children:
+        if _children(self._attributes) != self._children:
             return "a module"
-        if _patches_on(self._modules) != self._patches:
+        if _patches_on(self._attributes) != self._patches:
             return "a hook"
         now = _parts(self._model) if self._model else {}
         for name in self._parts | now:
@@ -46,14 +50,14 @@ class Snapshot:
 
     def end_training(self) -> None:
         """As `network.eval()`, which takes longer than all the checks."""
-        for module in self._modules:
-            if module.training:
+        for module, attributes in self._attributes.items():
+            if attributes["training"]:
                 module.train(False)
 
     def undo_patches(self) -> bool:
         """Take off hooks and `forward` methods that were added since. Returns whether there were any."""
         found = False
-        for (table_owner, table, key), patch in _patches_on(self._modules).items():
+        for (table_owner, table, key), patch in _patches_on(self._attributes).items():
             before = self._patches.get((table_owner, table, key))
             if patch is before:
                 continue
@@ -107,17 +111,21 @@ class _Weights:
 
 def foreign_patches(network: nn.Module) -> Patches:
     """Hooks and replaced `forward` methods: by the object that holds each, its table there, and its key."""
-    return _patches_on(list(network.modules()))
+    return _patches_on(_attributes_of(network.modules()))
 
 
-def _patches_on(modules: Sequence[nn.Module]) -> Patches:
+def _attributes_of(modules: Iterable[nn.Module]) -> Attributes:
+    return {module: vars(module) for module in modules}
+
+
+def _patches_on(modules: Attributes) -> Patches:
     patches: Patches = {}
     tables: list[tuple[object, str]] = [(nn.modules.module, f"_global{table}") for table in HOOK_TABLES]
-    for module in modules:
-        if module._forward_pre_hooks or module._forward_hooks:
+    for module, attributes in modules.items():
+        if attributes["_forward_pre_hooks"] or attributes["_forward_hooks"]:
             tables += [(module, table) for table in HOOK_TABLES]
-        if "forward" in vars(module):
-            patches[module, "__dict__", "forward"] = module.forward
+        if "forward" in attributes:
+            patches[module, "__dict__", "forward"] = attributes["forward"]
     for owner, table in tables:
         for key, hook in getattr(owner, table).items():
             # transformers adds hooks of its own, which only observe, when hidden states are first asked for.
@@ -133,10 +141,10 @@ def _parts(model: "Model") -> dict[str, object]:
         "the config": network.config.to_dict(),
         "the generation config": network.generation_config.to_dict(),
         "the processor": (processor.image_processor.to_dict(), processor.chat_template, len(processor.tokenizer)),
-        "the adapter": _attributes(model),
+        "the adapter": _settings(model),
     }
     for name, module in network.named_modules(prefix="network"):
-        parts[f"the module {name}"] = (type(module), type(module).forward, _attributes(module))
+        parts[f"the module {name}"] = (type(module), type(module).forward, _settings(module))
     for name, tensor in [*network.named_parameters(), *network.named_buffers()]:
         parts[f"the weights {name}"] = (tensor.dtype, tensor.device, _checksum(tensor))
     return parts
@@ -145,10 +153,12 @@ def _parts(model: "Model") -> dict[str, object]:
 def _checksum(tensor: Tensor) -> int:
     """From the exact sums of the bits in each row and each column, so that the weights stay on their device."""
     bits = torch.atleast_2d(tensor.data.view(INTEGERS[tensor.element_size()])).flatten(1)
-    return hash(torch.cat([bits.sum(0), bits.sum(1)]).cpu().numpy().tobytes())
+    blocks = bits.split(max(1, SUMMED_AT_ONCE // max(1, bits.shape[1])))
+    sums = [block.sum(axis) for block in blocks for axis in (0, 1)]
+    return hash(torch.cat(sums).cpu().numpy().tobytes())
 
 
-def _attributes(holder: Any) -> dict[str, object]:
+def _settings(holder: Any) -> dict[str, object]:
     """An object's own numbers, texts and patched methods."""
     found = {}
     for name, value in vars(holder).items():
@@ -159,5 +169,6 @@ def _attributes(holder: Any) -> dict[str, object]:
     return found
 
 
-def _children(modules: Sequence[nn.Module]) -> list[nn.Module | None]:
-    return [child for module in modules for child in module._modules.values()]
+def _children(modules: Attributes) -> list[nn.Module | None]:
+    tables = [attributes["_modules"] for attributes in modules.values()]
+    return [child for table in tables if table for child in table.values()]
