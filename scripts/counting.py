@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from foveate.engine.contexts import Context
-from foveate.engine.costs import Ledger
+from foveate.engine.costs import Ledger, Use
 from foveate.engine.decode import DecodeBatch
 from foveate.engine.edits import Edit
 from foveate.engine.generations import Generation
@@ -95,7 +95,10 @@ def generation(images: Sequence[str], question: int, length: int, limit: int, ed
 
 
 def scheduler_for(model: Model, generations: Sequence[Generation], room: float = 1e12) -> Scheduler:
-    scheduler = Scheduler(model, GPU_LIMITS.rows, Budget.within(model, {model.device: room}), Ledger(model.device))
+    ledger = Ledger(model.device)
+    for generation in generations:
+        ledger.note(None, Use(generation))
+    scheduler = Scheduler(model, GPU_LIMITS.rows, Budget.within(model, {model.device: room}), ledger)
     scheduler.waiting.extend(generations)
     return scheduler
 

@@ -1,5 +1,6 @@
 """What a GPU does: its kernels on meta tensors, its 16-bit types on any device, and all of it where there is one."""
 
+import cProfile
 from dataclasses import replace
 
 import counting
@@ -10,6 +11,7 @@ import rounding
 import torch
 from harness import picture, question, raw, run, toy
 from rounding import MAX_ERROR_RATIO, error_ratio, toy_cases, with_sink
+from torch import DispatchKey
 
 from foveate.benchmarks.demo import FOLDER
 from foveate.engine import sampling
@@ -18,18 +20,32 @@ from foveate.engine.generations import Branch
 from foveate.engine.kernels import RowGather
 from foveate.engine.memory import MAX_PREFILL_TOKENS, POOL_TOKENS_PER_PREFILL_TOKEN, Budget
 from foveate.engine.passes import Decoding
+from foveate.engine.steps import Step
 from foveate.errors import InputError
 from foveate.images import ImageFile, load_image
 from foveate.methods.baseline import Baseline
+from foveate.methods.deco import Deco
+from foveate.methods.dola import Dola
+from foveate.methods.fastv import FastV
 from foveate.methods.hgai import Hgai
 from foveate.methods.iat import Iat
+from foveate.methods.only import Only
 from foveate.methods.pai import Pai
+from foveate.methods.spin import Spin
+from foveate.methods.vaf import Vaf
+from foveate.methods.var import Var
+from foveate.methods.vista import Vista
 from foveate.models.checkpoint.loading import adapt, load
 from foveate.models.input_format import InputFormat
 from foveate.models.inputs import Features
 from foveate.models.runtime.compiled import compiled_layers
+from foveate.models.runtime.snapshot import Snapshot
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_meta_product = pytest.mark.skipif(
+    not torch.ops.aten.bmm.dtype_out.has_kernel_for_dispatch_key(DispatchKey.Meta),
+    reason="this torch has the 16-bit product with a float32 result for CUDA, but not for meta tensors",
+)
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 FAMILIES = [
     pytest.param(family, marks=[] if family in ("llava", "qwen", "qwen3.5") else pytest.mark.slow)
@@ -112,7 +128,10 @@ class Recorder(counting.Counter):
 
 @pytest.mark.parametrize(
     ("dtype", "kernel"),
-    [(torch.float16, "_flash_attention_forward"), (torch.float32, "_scaled_dot_product_efficient_attention")],
+    [
+        pytest.param(torch.float16, "_flash_attention_forward", marks=needs_meta_product),
+        (torch.float32, "_scaled_dot_product_efficient_attention"),
+    ],
 )
 @torch.no_grad()
 def test_a_gpus_kernels_run_on_meta_tensors_and_no_step_copies_the_keys(dtype, kernel):
@@ -131,6 +150,27 @@ def test_a_gpus_kernels_run_on_meta_tensors_and_no_step_copies_the_keys(dtype, k
     keys_of_a_row = counting.IMAGE_TOKENS * model.language.kv_heads * model.language.head_dim
     made = [result for name, result in step.results if isinstance(result, torch.Tensor) and not name.endswith("_")]
     assert max(tensor.numel() for tensor in made) < keys_of_a_row
+
+
+@needs_meta_product
+@torch.no_grad()
+def test_edits_keep_to_the_models_device_and_never_wait_for_it():
+    """A meta tensor refuses to be mixed with one on the host, and has no values to wait for."""
+    model = adapt(*random_models.build("llava", "thin", "meta", torch.float16))
+    embeddings = torch.empty(counting.IMAGE_TOKENS, 64, dtype=torch.float16, device="meta")
+    model.features = lambda views: [Features(embeddings)] * len(views)
+    vista = Vista((0, 1), (2, 3)).with_memo(directions=torch.ones(2, 64))
+    edits = [vista, Vaf((0, 1)), Var((0, 1)), Spin((0, 1)), FastV(2, select="each_step"), Only(), Dola(1), Deco(1)]
+    generations = counting.captions(2, edits)
+    scheduler = counting.scheduler_for(model, generations)
+    counting.fill(scheduler)
+    branches = [generation.branches[0] for generation in generations]
+    for _ in range(2):
+        scores, _ = DecodeBatch(model, scheduler.pool, branches).predict()
+        assert [generation.error for generation in generations] == [None] * len(generations)
+        assert scores.dtype == torch.float32
+        for branch in branches:
+            branch.steps.append(Step(0, 0.0))
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(torch.float32, 64), (torch.bfloat16, 128), (torch.float16, 6)])
@@ -173,6 +213,37 @@ def test_plain_rows_do_not_pay_for_a_steered_one():
     assert surcharge(30) - surcharge(10) <= 20 * copy_of_a_row
 
 
+def test_a_plain_row_adds_few_python_calls_to_a_step(model, monkeypatch):
+    width = model.network.lm_head.in_features
+    monkeypatch.setattr(model, "features", lambda views: [Features(torch.zeros(576, width))] * len(views))
+    monkeypatch.setattr(model.language, "forward", lambda ids, *arguments: torch.zeros(len(ids), width))
+
+    @torch.inference_mode()
+    def calls(rows):
+        scheduler = counting.scheduler_for(model, counting.captions(rows, [None]))
+        counting.fill(scheduler)
+        scheduler.step()
+        with cProfile.Profile() as profile:
+            scheduler.step()
+        return sum(entry.callcount for entry in profile.getstats() if not isinstance(entry.code, str))
+
+    assert calls(24) - calls(4) <= 20 * 14
+
+
+def test_a_checksum_sums_no_whole_matrix_at_once(model, monkeypatch):
+    """Its copy in int64 would take four times the memory of 16-bit weights."""
+    head, summed, add_up = model.network.lm_head.weight.data, [], torch.Tensor.sum
+    largest = max(weight.numel() for weight in model.network.parameters())
+    monkeypatch.setattr("foveate.models.runtime.snapshot.SUMMED_AT_ONCE", largest // 4)
+    monkeypatch.setattr(torch.Tensor, "sum", lambda bits, axis: summed.append(bits.numel()) or add_up(bits, axis))
+    snapshot = Snapshot(model.network, whole_of=model)
+    assert max(summed) <= largest // 4
+    head[-1, -1].neg_()
+    change = snapshot.first_change()
+    head[-1, -1].neg_()
+    assert change.startswith("the weights")
+
+
 def sampled_branches(rows):
     generations = counting.captions(rows, [None])
     for seed, generation in enumerate(generations):
@@ -193,7 +264,7 @@ def test_sampling_500_rows_takes_the_operators_of_4():
 def test_samples_follow_the_softmax_across_blocks_of_the_vocabulary():
     scores = torch.tensor([0, 0.5, -1, -torch.inf, 1, 0.2, -torch.inf, -torch.inf, -torch.inf, -torch.inf, 0.7])
     branches = sampled_branches(200)
-    draws = [choice.token for _ in range(100) for choice in sampling.choose(branches, scores.expand(200, -1))]
+    draws = [token for _ in range(100) for token in sampling.choose(branches, scores.expand(200, -1)).tokens]
     shares = torch.tensor(draws).bincount() / len(draws)
     torch.testing.assert_close(shares, (scores / 0.5).softmax(0), atol=0.01, rtol=0)
     assert not shares[scores.isinf()].any()

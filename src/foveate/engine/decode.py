@@ -17,7 +17,7 @@ from foveate.engine.early_attention import EarlyAttention
 from foveate.engine.generations import Branch, Generation
 from foveate.engine.groups import Group, into_groups
 from foveate.engine.kv import KvPool
-from foveate.engine.packing import Packing, Row
+from foveate.engine.packing import Packing, rows_of
 from foveate.engine.paged_attention import PagedAttention, PageTable
 from foveate.engine.steps import Post, Step
 from foveate.errors import InputError
@@ -36,7 +36,7 @@ class DecodeBatch:
         self._pool = pool
         alike = into_groups(branches)
         self.branches = [branch for members in alike for branch in members]
-        self.rows = [Row.of(branch, 0) for branch in self.branches]
+        self.rows = rows_of(self.branches, 0)
         spans = []  # for each group of branches, the rows of each of their contexts
         first = 0
         for members in alike:
@@ -44,11 +44,9 @@ class DecodeBatch:
             first += len(members)
             for index in range(1, len(members[0].sequences)):
                 spans[-1].append(slice(len(self.rows), len(self.rows) + len(members)))
-                self.rows += [Row.of(branch, index) for branch in members]
-        for row in self.rows:
-            pool.extend(row.sequence, row.unread)
+                self.rows += rows_of(members, index)
 
-        self.packing = packing = Packing(self.rows)
+        self.packing = packing = Packing(self.rows, pool)
         self.searching = {branch.generation: len(branch.generation.branches) for branch in branches if branch.searches}
         with own_work(self.searching):  # nearly all of this copies the pages that beams have forked
             self._table = PageTable(pool, packing.query_sequences(), self._language, packing.emptied_pages())
@@ -214,29 +212,37 @@ def advance(model: Model, pool: KvPool, branches: Sequence[Branch]) -> None:
     sampling.penalise_repetition(batch.branches, scores)
     choices = sampling.choose(batch.branches, scores)  # the step's first wait for the device
 
-    for row in np.flatnonzero(~finite.cpu().numpy()):
+    for row in [*np.flatnonzero(~finite.cpu().numpy()), *np.flatnonzero(~choices.is_sound)]:
         batch.rows[row].branch.generation.fail(_not_finite(model))
     searched: dict[Branch, Step] = {}
     for family in batch.families:
-        group = family[0]
-        steps = []
-        for branch, choice, acted in zip(group.branches, choices[group.rows], _acted(family), strict=True):
-            if not choice.is_sound:
-                branch.generation.fail(_not_finite(model))
-            edited = branch.edited or branch.generation.is_edited(acted)
-            steps.append(Step(choice.token, choice.log_prob, edited, acted, tracked=choice.tracked))
-        if not group.is_plain:
-            with own_work(group.sizes):
-                group.record(steps)
-        for branch, step in zip(group.branches, steps, strict=True):
+        steps = _steps(family, choices)
+        for branch, step in zip(family[0].branches, steps, strict=True):
             search = branch.generation.search
             if search and search.goes_back:
                 step.notes = tuple(dict(sequence.notes) for sequence in branch.sequences)
-            if branch.searches:
+            if search and branch.searches:
                 searched[branch] = step
             else:
                 _append(branch, step, model.eos_ids)
     ranking.advance(pool, searched)
+
+
+def _steps(family: Sequence[Group], choices: sampling.Choices) -> list[Step]:
+    """For each of a family's branches."""
+    group = family[0]
+    steps = list(map(Step, choices.tokens[group.rows], choices.log_probs[group.rows]))
+    if any(member.editors for member in family):
+        for branch, step, acted in zip(group.branches, steps, _acted(family), strict=True):
+            step.edited = branch.edited or branch.generation.is_edited(acted)
+            step.acted = acted
+    if choices.tracked:
+        for row, step in enumerate(steps, group.rows.start):
+            step.tracked = choices.tracked.get(row)
+    if not group.is_plain:
+        with own_work(group.sizes):
+            group.record(steps)
+    return steps
 
 
 def _acted(family: Sequence[Group]) -> list[frozenset[Post]]:

@@ -98,7 +98,7 @@ class Generation:
         has_begun = self.finished or any(branch.steps for branch in self.branches)
         if not has_begun:
             layers = sorted({*self.watch.layers, *other.watch.layers})
-            self.watch = replace(self.watch, layers=tuple(layers))
+            self.watch = self.watch._replace(layers=tuple(layers))
             self.max_new_tokens = max(self.max_new_tokens, other.max_new_tokens)
         ended_itself = self.finished and len(self.steps) < self.max_new_tokens
         is_long_enough = ended_itself or other.max_new_tokens <= self.max_new_tokens

@@ -92,9 +92,10 @@ class KvPool:
             shared = sequence.pages[-1]
             sequence.pages[-1] = self._new_page(source=self._sources[shared])
             self._drop(shared)
-        sequence.state = self.states.writable(sequence.state)
+        if self.state_pages:
+            sequence.state = self.states.writable(sequence.state)
         sequence.length += tokens
-        while len(sequence.pages) < pages_for(sequence.length):
+        while len(sequence.pages) * PAGE_TOKENS < sequence.length:
             sequence.pages.append(self._new_page(source=NOWHERE))
 
     def pages_to_extend(self, sequence: KvSequence, tokens: int) -> int:
@@ -104,7 +105,7 @@ class KvPool:
         return pages + 1 if self._must_copy_last_page(sequence) else pages
 
     def is_shared(self, page: int) -> bool:
-        return self._holders[page] > 1
+        return self._holders.item(page) > 1
 
     def slots_of(self, pages: Indices) -> Indices:
         return self._slots[pages]

@@ -16,7 +16,7 @@ from foveate.engine.contexts import Context
 from foveate.engine.edits import ActsFrom
 from foveate.engine.generations import Branch
 from foveate.engine.kernels import OnDevices
-from foveate.engine.kv import PAGE_TOKENS, Indices, KvSequence, pages_for
+from foveate.engine.kv import PAGE_TOKENS, Indices, KvPool, KvSequence, pages_for
 from foveate.engine.tokens import Layout
 from foveate.models.runtime.language import PlacedFeatures
 
@@ -28,20 +28,10 @@ class Row(NamedTuple):
     context: Context
     sequence: KvSequence
 
-    @classmethod
-    def of(cls, branch: Branch, index: int) -> "Row":
-        return cls(branch, branch.generation.contexts[index], branch.sequences[index])
 
-    @property
-    def token(self) -> int:
-        if self.branch.steps:
-            return self.branch.steps[-1].token
-        return self.context.prompt.ids[-1]
-
-    @property
-    def unread(self) -> int:
-        """How many tokens its next step reads."""
-        return 1 if self.branch.steps else self.context.length - self.context.start
+def rows_of(branches: Sequence[Branch], index: int) -> list[Row]:
+    """Each branch in its context of this index."""
+    return [Row(branch, branch.generation.contexts[index], branch.sequences[index]) for branch in branches]
 
 
 class Selection:
@@ -55,11 +45,14 @@ class Selection:
 
 
 class Packing:
-    def __init__(self, rows: Sequence[Row]) -> None:
-        """The rows' sequences already have room for their tokens."""
+    def __init__(self, rows: Sequence[Row], pool: KvPool) -> None:
+        """This makes room in the rows' sequences for their tokens."""
         self.rows = rows
+        unread = [1 if branch.steps else context.length - context.start for branch, context, _ in rows]
+        for row, tokens in zip(rows, unread, strict=True):
+            pool.extend(row.sequence, tokens)
+        self.unread = np.array(unread)
         lengths = np.array([row.sequence.length for row in rows])
-        self.unread = np.array([row.unread for row in rows])
         self.is_plain = bool((self.unread == 1).all())
         self.row = np.arange(len(rows))  # [tokens]
         self.place = lengths - 1  # [tokens]: in its sequence
@@ -77,13 +70,14 @@ class Packing:
         """The ids, the positions and the image features."""
         ids = np.empty(len(self.row), dtype=np.int64)
         positions = np.empty((*self.rows[0].context.prompt.positions.shape[:-1], len(ids)), dtype=np.int64)
+        has_begun = np.array([bool(row.branch.steps) for row in self.rows])
+        begun = [row for row in self.rows if row.branch.steps]
+        newest = self.query_edges[1:][has_begun] - 1
+        ids[newest] = [row.branch.steps[-1].token for row in begun]
+        positions[..., newest] = [row.context.position(len(row.branch.steps)) for row in begun]
         images = []
-        for index, (row, newest) in enumerate(zip(self.rows, (self.query_edges[1:] - 1).tolist(), strict=True)):
-            context = row.context
-            if row.branch.steps:
-                ids[newest] = row.token
-                positions[..., newest] = context.position(len(row.branch.steps))
-                continue
+        for index in np.flatnonzero(~has_begun).tolist():
+            context = self.rows[index].context
             own = self.in_order(slice(index, index + 1))
             ids[own] = context.prompt.ids[context.start :]
             positions[..., own] = context.prompt.positions[..., context.start :]

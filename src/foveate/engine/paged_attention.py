@@ -5,6 +5,7 @@ and only the small results are rearranged. An *item* is one head of one row on o
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +46,11 @@ class PageTable:
         self.lengths = np.array([sequence.length for sequence in sequences])
         counts = np.array([len(sequence.pages) for sequence in sequences])
         held = np.arange(counts.max()) < counts[:, None]  # [row, column]
-        pages = np.array([page for sequence in sequences for page in sequence.pages])
+        pages = np.fromiter(chain.from_iterable(sequence.pages for sequence in sequences), np.int64, counts.sum())
 
-        distinct, readers = np.unique(pages, return_counts=True)
+        readers = np.bincount(pages)
+        distinct = np.flatnonzero(readers)
+        readers = readers[distinct]
         layers = np.full(len(distinct), len(language.layers))
         if emptied:
             layers[np.searchsorted(distinct, list(emptied))] = list(emptied.values())

@@ -18,11 +18,13 @@ from foveate.engine.passes import Decoding
 from foveate.models.runtime.language import to_device
 
 
-class Choice(NamedTuple):
-    token: int
-    log_prob: float
-    is_sound: bool  # an edit may rule tokens out with -inf, but not all of them, and may not give NaN
-    tracked: NDArray | None  # [2, token]: scores and log-probabilities
+class Choices(NamedTuple):
+    """Each field is by row."""
+
+    tokens: list[int]
+    log_probs: list[float]
+    is_sound: NDArray[np.bool_]  # an edit may rule tokens out with -inf, but not all of them, and may not give NaN
+    tracked: dict[int, NDArray]  # [2, token]: scores and log-probabilities
 
 
 def penalise_repetition(branches: Sequence[Branch], scores: Tensor) -> None:
@@ -39,13 +41,13 @@ def penalise_repetition(branches: Sequence[Branch], scores: Tensor) -> None:
     scores[where] = torch.where(repeated < 0, repeated * penalty, repeated / penalty)
 
 
-def choose(branches: Sequence[Branch], scores: Tensor) -> list[Choice]:
+def choose(branches: Sequence[Branch], scores: Tensor) -> Choices:
     """A token for each row of `scores`: the given one, a sample, or the likeliest."""
     sampled = defaultdict(list)
     forced = []
     for row, branch in enumerate(branches):
         generation = branch.generation
-        if (token := branch.given_token) is not None:
+        if (generation.forced or generation.begin) and (token := branch.given_token) is not None:
             forced.append((row, token))
         # A given beginning uses up its noise, so that an answer which begins as before also goes on as before.
         if generation.decoding.temperature and generation.forced is None:
@@ -62,12 +64,12 @@ def choose(branches: Sequence[Branch], scores: Tensor) -> list[Choice]:
 
     totals = scores.logsumexp(-1)
     chosen = scores.gather(1, tokens[:, None])[:, 0]
-    tracked = _tracked_scores(branches, scores)
-    choices = []
-    for row, (token, score, total) in enumerate(zip(tokens.tolist(), chosen.tolist(), totals.tolist(), strict=True)):
-        both = np.stack([tracked[row], tracked[row] - np.float32(total)]) if row in tracked else None
-        choices.append(Choice(token, score - total, math.isfinite(total), both))
-    return choices
+    chosen, totals = torch.stack([chosen, totals]).cpu()
+    tracked = {
+        row: np.stack([values, values - np.float32(totals[row].item())])
+        for row, values in _tracked_scores(branches, scores).items()
+    }
+    return Choices(tokens.tolist(), (chosen.double() - totals).tolist(), totals.isfinite().numpy(), tracked)
 
 
 def _tracked_scores(branches: Sequence[Branch], scores: Tensor) -> dict[int, NDArray]:

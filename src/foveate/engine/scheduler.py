@@ -186,7 +186,7 @@ class Scheduler:
         return True
 
     def _decode(self) -> None:
-        while self.pool.used + self._pages_for_a_step() > self.pool.limit:
+        while not self._has_room_for_a_step():
             if self.prefill.prefixes.evict():
                 continue
             if len(self.running) == 1:
@@ -199,9 +199,13 @@ class Scheduler:
         self._steps_until_prefill -= 1
         self._pages_since_decode = 0
 
-    def _pages_for_a_step(self) -> int:
+    def _has_room_for_a_step(self) -> bool:
         branches = [branch for generation in self.running for branch in generation.branches]
-        return sum(self.pool.pages_to_extend(sequence, 1) for branch in branches for sequence in branch.sequences)
+        sequences = [sequence for branch in branches for sequence in branch.sequences]
+        free = self.pool.limit - self.pool.used
+        if free >= len(sequences) * (1 + self.pool.state_pages):  # the most that they can need
+            return True
+        return free >= sum(self.pool.pages_to_extend(sequence, 1) for sequence in sequences)
 
     def _expect_longer(self, crowded_out: Generation) -> None:
         """Answers have outgrown their room. Unless fewer are admitted from now on, many are begun again and again."""

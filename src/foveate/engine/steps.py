@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -9,8 +10,7 @@ from numpy.typing import NDArray
 Post = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Watch:
+class Watch(NamedTuple):
     """What is kept of the newest token at each step."""
 
     layers: tuple[int, ...] = ()  # whose attention is kept, sorted
@@ -20,13 +20,13 @@ class Watch:
     exits: tuple[int, ...] = ()  # whose hidden states are kept
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     """One generated token, and what was asked to be seen of it."""
 
     token: int
     log_prob: float
-    edited: bool  # whether every edit has changed something up to here
+    edited: bool = False  # whether every edit has changed something up to here
     acted: frozenset[Post] = frozenset()  # which have
     attention: NDArray | None = None  # [layer, image token]
     heads: NDArray | None = None  # [layer, head, 2]
