@@ -152,6 +152,7 @@ def test_ctrl_c_keeps_what_was_paid_for(judge):
         return prompt
 
     judge.answer = answer
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     with pytest.raises(KeyboardInterrupt):
         ask(judge, 40, concurrency=1)
     assert len(judge.bodies) == 6
