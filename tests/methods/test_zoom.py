@@ -41,7 +41,7 @@ def scripted(method, replies, looker="answer", cells=8):
         passes = plan.send([SimpleNamespace(attention=maps, **shared) for maps in (answer, words)])
     assert not replies
     with pytest.raises(StopIteration) as stop:
-        plan.send([SimpleNamespace(text="final", token_ids=[1])])
+        plan.send([SimpleNamespace(text="final", token_ids=[1], idle=())])
     return stop.value.value, passes[0].images
 
 

@@ -57,7 +57,7 @@ def follow(plan, confidence):
             results = [
                 SimpleNamespace(logits=np.array([[2 * math.atanh(confidence(request)), 0]]))
                 if request.track
-                else SimpleNamespace(text="", token_ids=[])
+                else SimpleNamespace(text="", token_ids=[], idle=())
                 for request in requests
             ]
     except StopIteration as stop:
