@@ -24,7 +24,7 @@ def answer_fairly(method: Method, question: Question) -> Plan[Answer]:
     try:
         while True:
             yielded: Any = plan.send(results)
-            if isinstance(yielded, Pass | Call):
+            if not isinstance(yielded, list | tuple):
                 results = yield seen.note(yielded)
             else:
                 results = yield [seen.note(request) for request in yielded]
