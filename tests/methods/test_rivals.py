@@ -16,6 +16,7 @@ from scipy.spatial.distance import jensenshannon
 
 import foveate
 from foveate import Decoding, InputError, Prediction
+from foveate.engine.tokens import Decoder
 from foveate.methods.baseline import Baseline
 from foveate.methods.controls import SecondLook
 from foveate.methods.deco import Deco
@@ -104,12 +105,14 @@ def test_a_decoder_never_waits_for_the_device(method):
     """Meta tensors have no values, so anything that reads one on the host fails."""
     logits = torch.empty(512, 152_064, device="meta")
     language = SimpleNamespace(
+        dtype=torch.float32,
         decoder=SimpleNamespace(norm=lambda states: states),
         logits=lambda states: states @ torch.empty(8, 152_064, device="meta"),
     )
     generated = torch.empty(512, 1, dtype=torch.int64, device="meta")
     states = torch.empty(512, len(method.early_exits()), 8, device="meta")
-    assert method.rescore_from(Prediction(logits, (logits,), generated, states, language)).shape == logits.shape
+    prediction = Prediction(logits, (logits,), generated, states, Decoder(language), memo=None)
+    assert method.rescore_from(prediction).shape == logits.shape
 
 
 @pytest.mark.parametrize("method", [Vcd, Icd, M3id, Dola, Deco])

@@ -94,7 +94,8 @@ def _answering_pass(cell: Cell, said: Said, images: Sequence[Image]) -> Plan[Pas
         requests = next(plan)
         while True:
             results = yield requests
-            for request, result in zip(requests, results, strict=True):
+            pairs = zip(requests, results, strict=True) if isinstance(requests, list) else [(requests, results)]
+            for request, result in pairs:
                 if isinstance(request, Pass) and isinstance(result, Result):
                     passes[tuple(result.token_ids)] = request
             requests = plan.send(results)
