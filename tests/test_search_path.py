@@ -44,6 +44,7 @@ def test_a_name_that_two_folders_define_is_refused_when_it_is_chosen(name):
             compose("run", [f"{group}={name}"], folders)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", ["", "# @package _global_\n", "# mine/experiment/e.yaml\n# @package _global_\n"])
 def test_an_experiment_needs_no_header(header):
     write("mine/experiment/e.yaml", header + "defaults: [{override /decoding: sample}]\n" + CELLS)
@@ -58,6 +59,7 @@ def test_an_experiment_may_have_variables():
     assert config["method"]["alpha"] == 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

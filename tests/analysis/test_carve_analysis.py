@@ -36,6 +36,7 @@ def test_repeating_an_images_questions_does_not_narrow_a_correlation():
     assert np.isnan(correlation((row, x, 0.1) for row, x, _ in pairs).value)
 
 
+@pytest.mark.slow
 def test_figures_hold_transformers_entropy_and_carves_own_answers(foveate, dataset, table, eager):
     answers, entropies = [], []
     for seed in range(6):
@@ -63,6 +64,7 @@ def test_figures_hold_transformers_entropy_and_carves_own_answers(foveate, datas
     assert table("samples.jsonl")[0]["prediction"] == masked["answer"]
 
 
+@pytest.mark.slow
 def test_one_unanswered_sample_is_drawn_as_far_as_it_goes(foveate, dataset, table):
     assert foveate("analyze", *dataset([{"image": 0, "question": "What?"}]), *CARVE, "analysis.examples=0") == 0
     assert [row["value"] for row in table("correlations.csv")] == [""] * 4
@@ -70,6 +72,7 @@ def test_one_unanswered_sample_is_drawn_as_far_as_it_goes(foveate, dataset, tabl
     assert drawn == ["figure4_complexity_entropy.png", "figure5b_entropy_by_layer.png"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -45,6 +45,7 @@ def captions(dataset, spoken):
     return [*dataset(rows, ["unicorn", *words]), f"max_new_tokens={TOKENS}"], expected
 
 
+@pytest.mark.slow
 def test_statistics_are_the_means_of_transformers_attention_and_adaiat_finds_them(foveate, captions, checkpoint):
     overrides, expected = captions
     assert foveate("calibrate", *overrides, "min_mentions=2") == 0
@@ -59,6 +60,7 @@ def test_statistics_are_the_means_of_transformers_attention_and_adaiat_finds_the
     assert foveate("run", *overrides, "method=adaiat", "method.layers=[0,3]", "limit=1") == 0
 
 
+@pytest.mark.slow
 def test_new_truth_relabels_stored_mentions_but_a_new_vocabulary_measures_again(foveate, captions, capsys):
     overrides, expected = captions
     assert foveate("calibrate", *overrides, "min_mentions=2") == 0
@@ -75,6 +77,7 @@ def test_new_truth_relabels_stored_mentions_but_a_new_vocabulary_measures_again(
     assert f" 0/{IMAGES}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_nothing_is_written_from_few_mentions_or_an_incomplete_run(foveate, captions, caplog):
     overrides, expected = captions
     fewest = min(map(len, expected.values()))
@@ -86,6 +89,7 @@ def test_nothing_is_written_from_few_mentions_or_an_incomplete_run(foveate, capt
     assert not Path(FILE).exists()
 
 
+@pytest.mark.slow
 def test_one_failed_image_in_a_hundred_is_left_out(foveate, captions, caplog):
     overrides, _ = captions
     rows = Path("data.jsonl").read_text().splitlines()
@@ -110,6 +114,7 @@ def test_calibration_refuses(foveate, overrides, message):
     assert message in foveate("calibrate", *overrides)
 
 
+@pytest.mark.slow
 def test_the_experiment_plans_training_images_and_skips_published_statistics(foveate, shared, monkeypatch, capsys):
     monkeypatch.setattr("nltk.data.path", [str(shared / "nltk_data")])
     data = [f"data={shared}/data", f"dataset.vocabulary={shared}/oracles/chair/synonyms.txt", "dataset.count=24"]
@@ -132,6 +137,7 @@ def test_a_character_belongs_to_the_token_with_its_first_byte():
     assert [step_of(result.text.index(letter), result) for letter in "a猫犬dg"] == [0, 1, 4, 7, 8]
 
 
+@pytest.mark.slow
 def test_the_analysis_gives_ratios_and_every_methods_distinct_1(foveate, captions, table):
     overrides, expected = captions
     assert foveate("analyze", "analysis=adaiat", *overrides, "method=iat", "method.layers=[0,3]") == 0

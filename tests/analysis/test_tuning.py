@@ -46,6 +46,7 @@ def scripted(tmp_path, monkeypatch):
     return ["--config-dir", "mine", "max_new_tokens=2"]
 
 
+@pytest.mark.slow
 def test_the_winner_is_chosen_without_the_held_out_images(foveate, dataset, scripted, table):
     rows = [
         {"id": f"{letter}{number}", "image": image, "question": f"{letter}{number}", "answer": "right"}
@@ -71,6 +72,7 @@ def test_the_winner_is_chosen_without_the_held_out_images(foveate, dataset, scri
     assert {row["id"][0] for row in table("samples.jsonl") if row["score"]} == set(lucky)
 
 
+@pytest.mark.slow
 def test_steering_may_not_win_by_saying_less_or_repeating_itself(foveate, dataset, scripted, monkeypatch, caplog):
     monkeypatch.setattr(
         "foveate.analysis.tuning.search.BASELINE",
@@ -96,6 +98,7 @@ def test_the_default_space_fits_the_checkpoint_and_can_be_narrowed(foveate, caps
     assert tried == ["layers=[1,2] p=0.2", "layers=[1,2] p=0.4", "layers=[0,1] p=0.4", "layers=[2,3] p=0.4"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -119,6 +122,7 @@ def targets(dataset):
     return dataset([{"image": image, "question": "What?", "target": [50, 35, 70, 55]} for image in range(8)])
 
 
+@pytest.mark.slow
 def test_a_search_on_targets_encodes_each_image_once(foveate, targets, table, monkeypatch):
     encoded, encode = [], Model.encode
     monkeypatch.setattr(Model, "encode", lambda model, views: encoded.extend(views) or encode(model, views))
@@ -136,6 +140,7 @@ def test_a_search_on_targets_encodes_each_image_once(foveate, targets, table, mo
     assert all(row["token_ids"] for row in table("samples.jsonl") if row["id"] in searched)  # none is reused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("goal", "area"),
     [

@@ -25,6 +25,7 @@ def toy_calibration(toy_run):
     return ["calibrate", *toy_run[:2], *write_demonstrations(rows)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("strength", "text"), [(0.9, "text"), (0, "text_without_vision_edit")])
 def test_the_released_preset_makes_the_released_directions(here, strength, text):
     recorded = oracle_cases.read("activation_edits/vti")["calibration"]
@@ -48,6 +49,7 @@ def test_a_direction_is_the_mean_plus_the_principal_axis_toward_the_furthest_poi
     np.testing.assert_allclose(direction(np.array([[5.0, 1], [5, 1], [5, -5]])), [5, -2])
 
 
+@pytest.mark.slow
 def test_directions_are_made_once_and_steer_a_run(toy_run, toy_calibration, capsys):
     assert foveate(*toy_calibration, "method=vti") == 0
     assert foveate(*toy_calibration, "method=vti") == 0

@@ -38,6 +38,7 @@ def printed(path):
     return [float(number) for number in re.findall(r"\d+\.\d", path.with_suffix(".expected.txt").read_text())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llava_generative", "written_generative"])
 def test_captions_match_the_official_script_count_for_count(shared, amber, name):
     path = shared / f"oracles/amber/{name}.json"
@@ -70,6 +71,7 @@ def test_tagging_some_words_gives_the_tags_of_tagging_all(shared, nltk_data):
         assert english().tags_at(words, range(0, len(words), 7)) == english().tags(words)[::7]
 
 
+@pytest.mark.slow
 def test_the_files_are_downloaded_by_checksum_and_the_images_asked_for(shared, site):
     amber = Amber(part="discriminative")
     for each in amber.layout.downloads:

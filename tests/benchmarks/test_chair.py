@@ -29,6 +29,7 @@ def chair(synonyms):
     return Chair(truth=synonyms.with_name("ground_truth.json"), vocabulary=synonyms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["greedy", "pai", "adaiat"])
 def test_released_captions_match_mention_for_mention(shared, chair, method):
     oracle, samples = shared / "oracles/chair", chair.samples()
@@ -55,6 +56,7 @@ def test_edge_cases(shared, chair):
             assert judged.counts[name] == pytest.approx(case[name], abs=1e-9)
 
 
+@pytest.mark.slow
 @given(st.text("\"'`İß.,;()-* \ncannot") | st.text())
 @example('İİ "hot" \'\'x\'\' ``y`` """ cannot')
 def test_spans_point_into_the_caption_as_generated(chair, noise):
@@ -144,6 +146,7 @@ def test_prepare_fetches_what_a_run_needs(shared, synonyms, site):
         Chair().samples()
 
 
+@pytest.mark.slow
 def test_nltk_data_is_demanded_then_fetched(shared, site):
     data = shared / "nltk_data"
     site.files["/corpora/wordnet.zip"] = (data / "corpora/wordnet.zip").read_bytes()

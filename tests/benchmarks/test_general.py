@@ -123,6 +123,7 @@ def test_gqa_comes_from_two_configurations_of_the_hub(here, site):
     assert (scores()["accuracy", "all"], site.requests) == (70, [])
 
 
+@pytest.mark.slow
 def test_the_manuals_thirteenth_benchmark(toy_run, site):
     page = (Path(__file__).parents[2] / "docs/data.md").read_text()
     description, command = re.search(r"```yaml\n(# mine/.*?)```.*?```sh\n(.*?)```", page, re.DOTALL).groups()

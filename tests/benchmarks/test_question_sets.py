@@ -160,6 +160,7 @@ def hub_rows(shared, name):
     return [row | {"image": image(row["image_id"]), "ocr_tokens": ["STOP"]} for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pope", "aokvqa", "vstar", "textvqa"])
 def test_the_hub_copy_equals_the_official_files_and_then_works_offline(shared, site, name):
     hub = {"hub": ["HuggingFaceM4/A-OKVQA"]} if name == "aokvqa" else {}
@@ -191,6 +192,7 @@ def test_a_hub_copy_that_is_absent_or_short_is_refused(shared, site):
     assert Vstar(hub="lab/vstar").missing()
 
 
+@pytest.mark.slow
 def test_imports_are_light_and_unpacking_needs_no_torch(shared, site, monkeypatch):
     site.add_dataset("lab/vstar", {"data/test-0.parquet": parquet(hub_rows(shared, "vstar"))})
     monkeypatch.setenv("HF_ENDPOINT", site.url)
@@ -259,6 +261,7 @@ def test_gqas_images_are_asked_for(shared, site):
         benchmark.fetch_images(benchmark.samples())
 
 
+@pytest.mark.slow
 def test_repope_has_popes_own_images_and_is_scored_without_them(shared, site):
     repope = serve_pope(shared, site, "repope")
     assert len(repope.without_images().samples()) == 8185

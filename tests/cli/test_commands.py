@@ -11,6 +11,7 @@ from harness import FAMILIES
 from foveate.models.runtime.language import LanguageModel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_method_runs_on_every_family(family, here, checkpoints, loads):
     methods = "baseline carve carve_released carve_paper pai pai_guided hgai iat adaiat adaiat_released adaiat_paper"
@@ -28,6 +29,7 @@ def test_every_method_runs_on_every_family(family, here, checkpoints, loads):
     assert all(bool(s.get("box")) == ("crop" in s["method"] or "carve" in s["method"]) for s in samples)
 
 
+@pytest.mark.slow
 def test_a_sweep_applies_a_setting_where_it_exists_and_names_the_variants(toy_run):
     assert foveate("run", "-m", *toy_run, "method=baseline,carve", "method.steps=start,end", "steer=null,pai") == 0
     assert {(row["method"], row["variant"]) for row in Output().table} == {
@@ -85,6 +87,7 @@ def test_bad_input_gets_one_line_before_the_model_loads(toy_run, loads, override
     assert not loads
 
 
+@pytest.mark.slow
 def test_hydra_habits_and_ordinary_paths_work(toy_run):
     name = "Müller's q (1).jsonl"
     Path("questions.jsonl").rename(name)
@@ -97,6 +100,7 @@ def test_gradient_maps_are_refused_beyond_llava(here, checkpoints):
     assert "LLaVA only" in foveate("run", *model, "method=vicrop_grad_att")
 
 
+@pytest.mark.slow
 def test_failures_are_named_and_stop_nothing_else(toy_run, caplog):
     Path("1.png").write_bytes(Path("1.png").read_bytes()[:200])
     with Path("questions.jsonl").open("a") as file:
@@ -111,6 +115,7 @@ def test_failures_are_named_and_stop_nothing_else(toy_run, caplog):
     assert all("incomplete" in row["split"] for row in Output().table if row["metric"] == "accuracy")
 
 
+@pytest.mark.slow
 def test_a_model_that_crashes_does_not_stop_the_next(toy_run, checkpoints, monkeypatch, caplog):
     logits = LanguageModel.logits
     monkeypatch.setattr(LanguageModel, "logits", lambda self, x: logits(self, x) if len(self.layers) == 5 else 1 / 0)
@@ -126,6 +131,7 @@ def test_non_finite_logits_are_never_scored(toy_run, caplog):
     assert not [row for row in Output().table if row["metric"] == "accuracy" and row["value"]]
 
 
+@pytest.mark.slow
 def test_only_what_is_missing_is_generated(toy_run, loads, checkpoints):
     def new_records(*overrides):
         before, loaded = len(stored()), len(loads)
@@ -151,6 +157,7 @@ def test_only_what_is_missing_is_generated(toy_run, loads, checkpoints):
     assert new_records() == 2
 
 
+@pytest.mark.slow
 def test_changed_statistics_are_never_served_stale(toy_run, here):
     for level, name, records in ((1, "a.json", 1), (1, "b.json", 1), (2, "a.json", 2)):
         stats = random_models.write_statistics(here / name, level=level)
@@ -158,6 +165,7 @@ def test_changed_statistics_are_never_served_stale(toy_run, here):
         assert len(stored()) == records
 
 
+@pytest.mark.slow
 def test_repeated_questions_are_generated_and_paid_for_once(toy_run):
     write_questions(2, ["Why?"] * 3)
     assert foveate("run", *toy_run) == 0
@@ -166,6 +174,7 @@ def test_repeated_questions_are_generated_and_paid_for_once(toy_run):
     assert total == pytest.approx(sum(json.loads(line)["seconds"] for line in stored()), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_latency_is_measured_apart_and_once(toy_run, loads):
     for _ in range(2):
         assert foveate("run", "-m", *toy_run, "method=baseline,carve", "latency=2") == 0
@@ -173,6 +182,7 @@ def test_latency_is_measured_apart_and_once(toy_run, loads):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_what_is_stored_missing_and_wrong(toy_run, capsys, loads):
     foveate("run", *toy_run, "limit=2")
     capsys.readouterr()
@@ -183,6 +193,7 @@ def test_a_dry_run_lists_what_is_stored_missing_and_wrong(toy_run, capsys, loads
     assert (len(loads), len(stored())) == (1, 2)
 
 
+@pytest.mark.slow
 def test_report_rebuilds_from_anywhere_without_the_model(toy_run, here, monkeypatch, loads):
     foveate("run", "-m", *toy_run, "method=baseline,carve")
     before = Output().table, Output().samples
@@ -238,6 +249,7 @@ def test_yes_and_no_are_read_as_such_among_other_questions(here):
     assert float(scored(rows, ["Yes, it is.", "No, it is not.", "red", "Yes."])["accuracy"]["value"]) == 75
 
 
+@pytest.mark.slow
 def test_commands_that_need_no_model_import_no_torch(toy_run):
     foveate("run", *toy_run, "method=carve")
     Path("a.jsonl").write_text("".join(f'{{"id": {n}, "prediction": "no"}}\n' for n in range(1, 7)))

@@ -14,6 +14,7 @@ def names(group):
     return ",".join(sorted(path.stem for path in (CONF / group).glob("*.yaml")))
 
 
+@pytest.mark.slow
 def test_every_preset_builds():
     sweeps = [(f"method={names('method')}",), (f"dataset={names('dataset')}",)]
     sweeps += [(f"model={names('model')}", "method=carve,pai,hgai,iat,vicrop_rel_att", "protocol=adaiat")]
@@ -36,6 +37,7 @@ def as_published(config):
     return config["model"]["name"], method["name"].removesuffix("_released"), variant, dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "experiment", ["carve_table1", "carve_table2", "carve_table3", "carve_table4", "adaiat_table1"]
 )
@@ -54,6 +56,7 @@ def test_the_command_line_wins_over_an_experiment():
     assert [(str(Label.of(config)), config["limit"]) for config in configs] == [("smolvlm-500m pai carve pope", 8)]
 
 
+@pytest.mark.slow
 def test_ablations_fit_the_models_depth_and_hold_each_cell_once():
     configs = compose("run", ["experiment=adaiat_ablations", "model=smolvlm-256m"])
     assert max(config["method"].get("layers", [0])[-1] for config in configs) == 29

@@ -24,6 +24,7 @@ def overrides_that_cover(groups):
     return islice(zip(*map(cycle, choices), strict=False), max(map(len, choices)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [command for command in COMMANDS if (CONF / f"{command}.yaml").is_file()])
 def test_a_command_takes_every_preset(command):
     for overrides in overrides_that_cover(OTHER_GROUPS.get(command, RUN_GROUPS)):

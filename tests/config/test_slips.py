@@ -70,6 +70,7 @@ class Mine(Benchmark):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "settings", "cause"),
     [
@@ -96,6 +97,7 @@ def test_a_request_without_a_list_is_sent_its_result_without_one(toy_run, user_m
     assert re.fullmatch(r"\d+ layers", Output().samples[0]["prediction"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

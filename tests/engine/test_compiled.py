@@ -1,6 +1,7 @@
 """`compile=true`. `make test-compiled` runs the exactness and oracle tests with it too."""
 
 import numpy as np
+import pytest
 import torch
 from harness import picture, question, run, toy
 from torch._dynamo.utils import counters
@@ -10,6 +11,7 @@ from foveate.methods.pai import GuidedPai, Pai
 from foveate.models.runtime.attention import attending
 
 
+@pytest.mark.slow
 def test_nothing_recompiles_as_rows_come_and_go_or_alpha_changes():
     model = toy("llava")
     run(model, [(Baseline(), question(picture(0), tokens=2))], compile=True)
@@ -20,6 +22,7 @@ def test_nothing_recompiles_as_rows_come_and_go_or_alpha_changes():
     assert counters["stats"]["unique_graphs"] == graphs > 0
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_whole_step_traces_as_one_graph():
     language = toy("llava").language

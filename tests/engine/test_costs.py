@@ -153,6 +153,7 @@ def costs(model, cells, lengths, batch_size):
     return solo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lengths", "batch_size"),
     [

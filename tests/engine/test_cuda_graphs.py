@@ -78,6 +78,7 @@ JOBS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llava", "qwen3"])
 def test_replays_give_the_same_answers(with_graphs, family):
     answers, replays = with_graphs(toy(family), JOBS)
@@ -108,6 +109,7 @@ def test_an_aligned_mlp_gives_the_same_output_and_gets_its_weights_back_fit_for_
     mlp(hidden).sum().backward()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [Var((1, 3), tau=2.5), Sid(layer=2), FastV(), MemVr((0, 2), 0.5, 0.8)])
 def test_edits_before_the_last_token_give_the_same_answers_with_graphs(with_graphs, method):
     model = toy("llava")

@@ -34,6 +34,7 @@ def tokens(answers):
     return [answer.token_ids for answer in answers]
 
 
+@pytest.mark.slow
 def test_every_steering_method_equals_an_eager_reference_alone_and_mixed(family, tmp_path):
     model, plain = toy(family), reference(family)
     level = {"qwen": 0.025, "janus": 0.006}.get(family, 0.012)  # so that the gate is sometimes open, sometimes shut
@@ -104,6 +105,7 @@ def test_steering_covers_both_images_of_an_image_method(family):
     assert steered.token_ids != unsteered.token_ids
 
 
+@pytest.mark.slow
 def test_repetition_penalty_equals_generate(family):
     jobs = [(Baseline(), replace(q, decoding=Decoding(repetition_penalty=p))) for p in (1, 1.8, 0.3) for q in QUESTIONS]
     expected = [
@@ -116,6 +118,7 @@ def test_repetition_penalty_equals_generate(family):
     assert expected[:3] != expected[6:]
 
 
+@pytest.mark.slow
 def test_samples_depend_on_their_seed_and_not_on_their_batch(family):
     decoding = Decoding(temperature=0.9, top_p=0.8)
     jobs = [(Baseline(), replace(q, decoding=decoding, seed=seed)) for seed in (1, 2) for q in QUESTIONS]
@@ -124,6 +127,7 @@ def test_samples_depend_on_their_seed_and_not_on_their_batch(family):
     assert together[:3] != together[3:]
 
 
+@pytest.mark.slow
 def test_results_survive_scarce_memory(family):
     jobs = [(method, q) for method in (Carve((1, 2)), Baseline(), GuidedPai((0, 3), 0.5)) for q in QUESTIONS]
     assert tokens(run(toy(family), jobs, memory=Budget(1, 1))) == tokens(run(toy(family), jobs))

@@ -57,6 +57,7 @@ def scripted(actions, image):
 scripts = st.lists(st.sampled_from(["pass", "longer pass", "both", "call", "call", "nothing", *FAILING]), max_size=3)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     scenes=st.lists(st.lists(scripts, max_size=6), min_size=1, max_size=4),

@@ -92,6 +92,7 @@ def test_kv_grows_with_the_tokens_really_generated(model, steps):
     assert pages[-1] == pages[0] + 2
 
 
+@pytest.mark.slow
 def test_kv_stays_within_its_budget_when_answers_outgrow_the_guess(model, steps, monkeypatch):
     monkeypatch.setattr("foveate.engine.scheduler.FIRST_GUESS_TOKENS", 1)
     sampled = question(picture(9), tokens=70, decoding=Decoding(temperature=1), seed=3)
@@ -128,6 +129,7 @@ def test_without_a_cache_nothing_is_kept_between_passes(model):
     assert outcome.value == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [3, 0])
 def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
     jobs = [(Iat((0, 3), 1), question(picture(n), tokens=5)) for n in range(7)]
@@ -149,6 +151,7 @@ def test_out_of_memory_shrinks_the_batch_and_retries(model, monkeypatch, room):
         assert all("out of memory on a single prompt" in str(outcome.error) for outcome in ended)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fits_in", [0, 2])
 def test_the_batch_recovers_after_one_oversized_sample(model, monkeypatch, steps, fits_in):
     monkeypatch.setattr("foveate.engine.scheduler.STEPS_TO_RECOVER", 4)

@@ -33,6 +33,7 @@ def results(model, passes, **engine):
     return run(model, [(asking(request), next(scenes)) for request in passes], **engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llava", "qwen3", "qwen3.5"])
 def test_a_prompt_may_end_with_its_image_on_either_side_of_a_pages_edge(family):
     model = toy(family)
@@ -61,6 +62,7 @@ def random_pass(rng):
     return Pass(images, "Why?", rng.choice([1, 4, 9]), edit=edit, watch=rng.choice([(), [3], [1, 3]]), **way)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "pages"), [("qwen3", 8), ("qwen3.5", 40)])
 def test_no_result_depends_on_its_batch_or_on_memory_running_out_within_a_layer(family, pages, monkeypatch):
     model = toy(family)

@@ -63,6 +63,7 @@ def endless(monkeypatch):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_beam_search_equals_transformers(family, monkeypatch):
     model = toy(family)
@@ -84,6 +85,7 @@ def test_beam_search_equals_transformers(family, monkeypatch):
     assert any(answer[-1] in eos for answer in expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_searches_choose_the_same_alone_and_in_a_mixed_batch(family, monkeypatch):
     model, asked = toy(family), QUESTIONS[0]
@@ -125,6 +127,7 @@ STEERINGS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", STEERINGS, ids=lambda edit: type(edit).__name__)
 def test_each_beam_is_steered_as_if_it_ran_alone(endless, edit):
     asked = replace(QUESTIONS[0], max_new_tokens=6)
@@ -167,6 +170,7 @@ class Revisiting(Search):
         return SearchResult(last, 0.0, [before, after])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen", "qwen3.5"])
 def test_going_back_restores_what_the_model_knew_and_leaves_no_page_behind(family, monkeypatch):
     engine = Engine(toy(family))
@@ -185,6 +189,7 @@ def test_going_back_restores_what_the_model_knew_and_leaves_no_page_behind(famil
     assert used_at_the_end == [0]
 
 
+@pytest.mark.slow
 def test_searches_keep_to_a_small_budget_and_start_again_alike(endless, monkeypatch):
     questions = [replace(asked, max_new_tokens=20, steer=OverTrust()) for asked in QUESTIONS]
     jobs = [(method, asked) for asked in questions for method in (Baseline(), OPERA, Iat((0, 3), 2))]

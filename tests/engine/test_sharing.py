@@ -67,6 +67,7 @@ def test_a_finished_row_is_replaced_at_once(model):
     assert counts["forwards"] == prefills + 20  # the five short ones ran beside the long one
 
 
+@pytest.mark.slow
 def test_scenes_are_opened_as_needed_and_leave_nothing_behind(model):
     opened, ended, most = [], 0, 0
     scenes = (

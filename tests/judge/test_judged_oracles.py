@@ -47,6 +47,7 @@ def mmhal_scoring(shared, judge, name):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["blip2", "written"])
 def test_mmhal(shared, oracles, judge, name):
     assert foveate(*mmhal_scoring(shared, judge, name), OFFICIAL) == 0
@@ -101,6 +102,7 @@ def test_shr(shared, oracles, judge, name):
     assert len(judge.bodies) == sent
 
 
+@pytest.mark.slow
 def test_openchair(shared, oracles, judge, spacy_model):
     recorded = json_lines(oracles / "openchair/scored_greedy.jsonl")
     captions = json_lines(oracles / "iiw400/captions/greedy.jsonl")[: len(recorded)]

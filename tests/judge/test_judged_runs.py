@@ -76,6 +76,7 @@ def test_a_failure_is_never_a_score(judge, scoring, scorer, caplog):
     assert len(judge.bodies) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", ["report", "score"])
 def test_a_report_that_lacks_the_earlier_verdicts_keeps_the_earlier_files(judge, scoring, again):
     command = scoring if again == "score" else ["report", "outputs/score"]
@@ -148,6 +149,7 @@ def test_scoring_needs_a_judge_and_a_judge_needs_a_judged_benchmark(judge, scori
     assert "judge.url has no effect" in foveate("run", *toy_run, *judge.overrides)
 
 
+@pytest.mark.slow
 def test_a_run_without_a_judge_is_judged_later(judge, running, capsys, caplog):
     assert foveate(*running, *judge.overrides, "--dry-run") == 0
     assert "would get about 3 requests" in capsys.readouterr().out
@@ -165,6 +167,7 @@ def test_a_run_without_a_judge_is_judged_later(judge, running, capsys, caplog):
     assert len(judge.bodies) == 3
 
 
+@pytest.mark.slow
 def test_a_judge_is_tried_before_the_model_loads(judge, running):
     judge.first = [error(404, "The model is retired.")]
     assert "The model is retired." in foveate(*running, *judge.overrides)
@@ -177,6 +180,7 @@ def compared(folder="outputs/score"):
     return len(Path(folder, "comparisons.csv").read_text().splitlines()) > 1
 
 
+@pytest.mark.slow
 def test_rows_of_different_judges_are_not_compared(judge, scoring):
     write_mmhal(["A.", "B.", "C."], "other.json")
     both = [*scoring, "predictions=answers.json,other.json"]
@@ -281,6 +285,7 @@ def test_shr_under_standard_leaves_out_an_unreadable_image(judge, caplog):
     assert foveate(*scoring, *judge.overrides, "protocol.scorer=official") == 0
 
 
+@pytest.mark.slow
 def test_the_manuals_own_benchmark(judge, running):
     page = (Path(__file__).parents[2] / "docs/judge.md").read_text()
     for name, text in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", page, re.DOTALL):

@@ -80,6 +80,7 @@ def test_each_question_adds_the_logits_of_its_own_masked_image_at_every_step(bli
     assert mended == expected != released
 
 
+@pytest.mark.slow
 def test_it_runs_from_the_command_line_and_refuses_another_model(blip, toy_run, checkpoints):
     assert foveate("run", "-m", *toy_run, "method=agla,agla_released", f"method.blip={blip}", "limit=2") == 0
     assert len(Output().samples) == 4

@@ -100,6 +100,7 @@ def spying(method, seen):
     return spy(**vars(method)) if spy else method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_every_step_has_the_released_scores_and_decisions(name):
     recorded, model = oracle_cases.read(FILES[name]), oracle_cases.model()

@@ -110,6 +110,7 @@ def test_each_equals_its_eager_port_and_not_one_that_edits_the_newest_token(fami
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llava", pytest.param("qwen3.5", marks=pytest.mark.slow)])
 def test_tokens_are_the_same_alone_in_one_batch_and_under_preemption(family, methods, monkeypatch):
     model = toy(family)
@@ -262,6 +263,7 @@ def test_every_pair_acts_and_keeps_what_either_has_ruled_out(methods):
         assert np.isneginf(result.logits).any() == any(isinstance(each, Sid | Only | Vcd | Dola) for each in pair), pair
 
 
+@pytest.mark.slow
 def test_two_steerings_combine_on_the_command_line(toy_run):
     assert foveate("run", "-m", *toy_run, "model.spin.layers=[0,3]", "method=spin", "steer=null,vcd", "limit=2") == 0
     answers = {

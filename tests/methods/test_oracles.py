@@ -51,6 +51,7 @@ def test_carve(family):
     assert compared == {"llava": 16, "qwen": 14}[family]
 
 
+@pytest.mark.slow
 def test_carve_on_qwen_with_the_checkpoints_penalty():
     cases = [c for c in oracle_cases.read("carve/qwen")["cases"] if c["version"] == "v4" and c["grid_is_true_grid"]]
     settings = ("method=carve_released", "protocol=carve", "max_new_tokens=8", "protocol.repetition_penalty=1.05")
@@ -129,6 +130,7 @@ class GateSpy(AdaIat):
         return weights
 
 
+@pytest.mark.slow
 def test_adaiat_gates():
     data = oracle_cases.read("steering/llava")
     cases = [case for case in data["cases"] if case["method"] == "adaiat"]
@@ -138,6 +140,7 @@ def test_adaiat_gates():
     assert ["".join(spy.digits) for spy in spies] == ["0" * 13 + "".join(case["gate_fired"]) for case in cases]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpoint", MODELS)
 def test_vicrop(checkpoint):
     cases = [case for case in oracle_cases.read("vicrop/vicrop")["cases"] if case.get("checkpoint") == checkpoint]

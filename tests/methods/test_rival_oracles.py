@@ -53,6 +53,7 @@ def spying(method, choices):
     return spy(**vars(method)) if spy else method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_step_has_the_released_scores(name):
     cases, model = oracle_cases.read(f"rivals/{name}")["cases"], oracle_cases.model()
@@ -77,6 +78,7 @@ def test_every_step_has_the_released_scores(name):
             np.testing.assert_allclose([found for _, found in choices[case["id"]]], case["confidence"], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_first_case_of_each_replays_from_the_command_line(here):
     cases = [oracle_cases.read(f"rivals/{name}")["cases"][0] for name in PRESETS]
     assert {case["image"] for case in cases} == {"astronaut.png"}

@@ -47,6 +47,7 @@ def tokens(model, methods, questions=QUESTIONS, **engine):
     return [[next(answers).token_ids for _ in questions] for _ in methods]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_each_decoder_is_the_same_alone_and_mixed_and_the_baseline_at_zero_strength(family):
     model = toy(family)

@@ -28,6 +28,7 @@ from foveate.workers import generation
 MODELS = ",".join(path.stem for path in (CONF / "model").glob("*.yaml"))
 
 
+@pytest.mark.slow
 def test_every_models_defaults_suit_its_depth():
     for config in compose("run", [f"model={MODELS}", "method=dola,deco,zoomeye"]):
         method, _ = build_methods(CellSpec.of(config))
@@ -37,6 +38,7 @@ def test_every_models_defaults_suit_its_depth():
             assert max(method.exits) >= 0.85 * depth
 
 
+@pytest.mark.slow
 def test_every_models_windows_suit_it_or_the_method_is_refused_with_the_reason():
     for config in compose("run", [f"model={MODELS}", "method=vaf,var_released,spin,vista,memvr"]):
         model = config["model"]
@@ -49,6 +51,7 @@ def test_every_models_windows_suit_it_or_the_method_is_refused_with_the_reason()
             method.check(hybrid)
 
 
+@pytest.mark.slow
 def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
     encoded, encode = Counter(), Llava.encode
 
@@ -76,6 +79,7 @@ def test_the_whole_sweep_encodes_each_distinct_image_once(toy_run, monkeypatch):
     assert images + noisy_copies < len(encoded) <= images + noisy_copies + most_of_zoomeye
 
 
+@pytest.mark.slow
 def test_every_cell_of_the_experiment_has_a_baseline_of_its_own_decoding():
     configs = compose("run", ["experiment=rivals"])
     baselines = [config for config in configs if config["method"]["name"] == "baseline"]
@@ -108,6 +112,7 @@ def test_a_combination_that_makes_no_sense_is_refused_before_loading(toy_run, mo
     assert message in " ".join([str(status), *capsys.readouterr().out.split()])
 
 
+@pytest.mark.slow
 def test_ranked_options_are_scored_and_are_part_of_the_key(toy_run):
     def run(options):
         row = {"image": "0.png", "question": "What is there?", "options": options, "answer": "A"}

@@ -43,24 +43,28 @@ def assert_matches(result, case, tolerance):
         assert list(ours.penalties) == pytest.approx(theirs.get("penalty", []), rel=0.01, abs=2e-7), where
 
 
+@pytest.mark.slow
 def test_beam_search_follows_every_trace():
     cases = oracles.read("rivals/beam")["cases"]
     for case, result in zip(cases, results(cases, "baseline"), strict=True):
         assert_matches(result, case, 2e-3)
 
 
+@pytest.mark.slow
 def test_released_opera_follows_every_trace():
     cases = oracles.read("rivals/opera")["cases"]
     for case, result in zip(cases, results(cases, "opera_released"), strict=True):
         assert_matches(result, case, 0.02)
 
 
+@pytest.mark.slow
 def test_mended_opera_differs_just_where_the_shared_pool_decides():
     cases = [case for case in oracles.read("rivals/opera")["cases"] if "rollback" in case["changes_tokens"]]
     for case, result in zip(cases, results(cases, "opera"), strict=True):
         assert (result.token_ids != case["generated_ids"]) == ("shared_pool" in case["changes_tokens"]), case["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "method"), [("beam", "baseline"), ("opera", "opera_released")])
 def test_a_case_replays_through_the_command_line(here, name, method):
     case = oracles.read(f"rivals/{name}")["cases"][0]
@@ -73,6 +77,7 @@ def test_a_case_replays_through_the_command_line(here, name, method):
     assert Output().samples[0]["token_ids"] == case["generated_ids"]
 
 
+@pytest.mark.slow
 def test_opera_replies_in_python_with_the_attention_of_its_answer():
     case = oracles.read("rivals/opera")["cases"][0]
     vlm = load("llava-1.5-7b", f"model.path={oracles.FOLDER}/checkpoints/tiny-llava", "device=cpu")

@@ -34,6 +34,7 @@ def inputs_for(model, parts):
     return model.processor(text=[text], images=[images], return_tensors="pt", **model.processor_options())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llava", "qwen"])
 def test_mmmus_rows_give_the_tokens_of_generate(here, checkpoints, family):
     rows = [row for row in pyarrow.parquet.read_table(ORACLES / "mmmu.parquet").to_pylist() if row["image_2"]]
@@ -120,6 +121,7 @@ def test_zoomeye_searches_the_first_image_alone_and_answers_from_all():
     assert view != asked.image and other is SECOND
 
 
+@pytest.mark.slow
 def test_a_file_with_several_images_and_none(toy_run):
     Path("q.csv").write_text(
         "image_1,image_2,question,answer\n0.png,1.png,Why?,x\n1.png,0.png,Why?,x\n0.png,,Why?,x\n,,Why?,x"
@@ -151,6 +153,7 @@ def test_images_that_would_be_lost_are_refused(toy_run, row, message):
     assert message in foveate("run", *toy_run)
 
 
+@pytest.mark.slow
 def test_ask_takes_several_images_or_none(toy_run, capsys):
     model = [text for text in toy_run if not text.startswith("dataset")]
     vlm = api.load("llava-1.5-7b", *model[1:])

@@ -19,6 +19,7 @@ def tools(tmp_path_factory):
         yield random_models.save_tools(folder)
 
 
+@pytest.mark.slow
 def test_each_tool_crops_through_the_command_line(tools, toy_run):
     settings = [f"method.{key}={path}" for key, path in tools.items()]
     sweep = ["method=clip_crop,sam_crop,yolo_crop", "method.points_per_side=2", "method.rounds=3", "limit=1"]
@@ -34,6 +35,7 @@ def test_yolo_leaves_pillow_alone(tools):
     assert Image.open.__module__ == "PIL.Image"
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_best_box_has_clips_highest_logit(tools):
     image, boxes = picture(3), [(x, y, x + 30, y + 30) for x in range(0, 90, 10) for y in range(0, 60, 10)]

@@ -87,6 +87,7 @@ def test_a_square_lies_inside_any_image(width, height, side, cell):
     assert 0 <= top < bottom <= height
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llava", "qwen", "janus", "smolvlm", "qwen3.5"])
 def test_every_family_encodes_at_most_four_images(family):
     model = toy(family)

@@ -81,6 +81,7 @@ def test_a_scripted_search_asks_and_finds_what_the_released_one_does(case, views
     check_view(case, answer, views)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WITH_MODEL, ids=lambda case: case["id"])
 def test_the_models_confidences_and_answer_are_the_released_ones(case, views):
     method, asked = job(case)
@@ -111,6 +112,7 @@ def test_the_original_can_stand_beside_the_view():
     assert [image.size for image in last.images] == [(900, 600), (336, 336)]
 
 
+@pytest.mark.slow
 def test_cues_come_from_a_chat_without_the_image():
     method, asked = job(WITH_MODEL[1])
     ((answer, log),) = run(oracle_cases.model(), [(oracle_cases.recorded(replace(method, cues=None)), asked)])

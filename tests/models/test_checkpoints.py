@@ -47,6 +47,7 @@ def lora(base, tmp_path):
     return tmp_path / "lora", tuned
 
 
+@pytest.mark.slow
 def test_a_lora_is_applied_alone_beside_weights_or_wrapped(base, lora, tmp_path):
     alone, tuned = lora
     beside = shutil.copytree(alone, shutil.copytree(base, tmp_path / "both"), dirs_exist_ok=True)

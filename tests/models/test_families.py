@@ -101,6 +101,7 @@ def test_leaving_out_deepstack_fails_the_check():
     assert len(check_adapter(adapt(toy("qwen3").network, toy("qwen3").processor, Shallow))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", MORE)
 def test_steering_equals_the_eager_reference_alone_and_mixed(family, tmp_path):
     model, plain = toy(family), reference(family)

@@ -64,6 +64,7 @@ def check_mark(view, change, size, x, y):
     assert box[1] <= centre[1] < box[3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "tiles"), CASES)
 def test_a_mark_at_the_edge_maps_back_to_its_pixels(family, tiles):
     model = without_vision_attention(family, tiles)

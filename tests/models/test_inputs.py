@@ -36,6 +36,7 @@ def test_control_tokens_in_a_question_stay_text(family):
         assert text in model.tokenizer.decode(prompt.ids.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, "llava-next", "internvl3", "smolvlm-tiled"])
 @pytest.mark.parametrize("size", [(31, 639), (2, 600), (1, 1), (20000, 3)])
 def test_odd_shapes_work(family, size):

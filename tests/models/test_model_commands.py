@@ -36,6 +36,7 @@ def dry_run(capsys, *overrides):
     return status, capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_tiles_are_part_of_the_key_and_wrap_follows_the_processor(here, checkpoints):
     common = [f"model.path={checkpoints('smolvlm-tiled', 4)}", *write_questions(1), "max_new_tokens=4"]
     assert foveate("run", "-m", "model.tiles=false,true", *common) == 0
@@ -45,6 +46,7 @@ def test_tiles_are_part_of_the_key_and_wrap_follows_the_processor(here, checkpoi
         assert api.wrap(*random_models.build(family)).model.tiles == tiles
 
 
+@pytest.mark.slow
 def test_check_says_whether_an_adapter_agrees(here, checkpoints, capsys):
     model = ["model=qwen3.5-9b", f"model.path={checkpoints('qwen3.5', 4)}"]
     assert foveate("check", *model) == 0
@@ -113,6 +115,7 @@ def test_each_model_gets_as_many_workers_as_fit_on_gpus_of_their_own(cards):
     }
 
 
+@pytest.mark.slow
 def test_a_run_on_two_fake_gpus_gives_the_cpus_answers(toy_run, cards, monkeypatch):
     overrides = [*(text for text in toy_run if text != "device=cpu"), "limit=2", "dtype=float32"]
     assert foveate("run", *overrides, "device=cpu") == 0

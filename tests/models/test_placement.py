@@ -36,6 +36,7 @@ def decoder_size(module):
     return sum(weight.numel() for name, weight in module.named_parameters() if "input_layernorm" in name)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The following device_map keys")  # accelerate's, for a weight outside any layer
 @pytest.mark.parametrize("family", ["llava", "qwen3", "qwen3.5", "llava-next"])
 def test_a_model_on_two_gpus_answers_as_on_one_device(family, checkpoints, tmp_path, monkeypatch):

@@ -51,6 +51,7 @@ def test_the_setting_must_suit_the_checkpoint_before_it_loads(always_thinks, cap
     assert not said("model.thinking=true")
 
 
+@pytest.mark.slow
 def test_a_thought_that_runs_out_of_tokens_is_unparsed_and_counted(always_thinks):
     assert not foveate("run", *always_thinks, "model.thinking=true", "protocol.scorer=official")
     assert [(line["unparsed"], line["score"]) for line in Output().samples] == [(True, 0)] * 2
@@ -65,6 +66,7 @@ def test_no_scorer_reads_an_unfinished_thought(scorer):
     assert caption.unparsed and not caption.counts
 
 
+@pytest.mark.slow
 def test_the_answer_is_scored_and_the_thought_is_kept(here):
     vlm = wrap(*random_models.build("qwen3.5"), "model.thinking=true")
     reply = vlm.ask(picture(0), "Is there a dog?", Scripted())

@@ -44,6 +44,7 @@ def test_a_gpu_that_cannot_run_the_model_stops_the_run_before_any_download(facts
     assert not downloads
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_table_1_names_the_device_the_fit_and_the_downloads(here, gpu, downloads, capsys):
     gpu(gigabytes=24)
     assert foveate("run", "experiment=carve_table1", "dataset=demo", "--dry-run") == 1
@@ -55,6 +56,7 @@ def test_a_dry_run_of_table_1_names_the_device_the_fit_and_the_downloads(here, g
     assert not downloads
 
 
+@pytest.mark.slow
 def test_a_card_without_bfloat16_gets_float16_and_refuses_bfloat16(here, gpu, downloads, capsys):
     gpu(capability=(7, 5))
     assert foveate("run", "experiment=demo", "--dry-run") == 0
@@ -74,6 +76,7 @@ def test_a_dry_run_on_a_laptop_says_what_is_too_large_without_failing(here, down
     assert not downloads
 
 
+@pytest.mark.slow
 def test_a_run_names_its_device_and_a_dry_run_projects_the_rest(toy_run, capsys):
     assert foveate("run", *toy_run, "limit=3") == 0
     assert "device: cpu" in capsys.readouterr().err
@@ -119,6 +122,7 @@ def test_make_goes_on_to_the_table_after_a_failed_calibration(target, tmp_path):
     assert re.findall(r"did (\w+)", made.stdout) == [*["calibrate"] * calibrations, "run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("experiment", "dtype"), [("carve_table1", "bfloat16"), ("adaiat_table1", "float16")])
 def test_the_papers_experiments_take_the_authors_dtype_and_list_their_departures(experiment, dtype):
     config = compose("run", [f"experiment={experiment}", "model=llava-1.5-7b", "dataset=demo", "device=cuda"])[0]
@@ -131,6 +135,7 @@ def test_a_setting_of_some_models_applies_to_those_in_a_mixed_sweep():
     assert [config["protocol"]["max_pixels"] for config in configs] == [None, 10000, 20000]
 
 
+@pytest.mark.slow
 def test_ask_and_run_draw_the_same_samples(toy_run):
     assert foveate("run", *toy_run, "decoding=sample", "seed=3") == 0
     vlm = api.load("llava-1.5-7b", *toy_run[1:], "decoding=sample")
@@ -139,6 +144,7 @@ def test_ask_and_run_draw_the_same_samples(toy_run):
     assert drawn[0] == last["token_ids"] != drawn[1]
 
 
+@pytest.mark.slow
 def test_python_honours_or_refuses_every_override(toy_run, monkeypatch):
     logged = []
     monkeypatch.setattr("foveate.report.wandb.runs.check_logger", lambda logger: None)

@@ -57,6 +57,7 @@ def test_at_most_5_percent_of_tied_tables_hold_a_verdict(make, tables):
     assert tables_with_a_verdict(make, tables) <= 0.05 * tables
 
 
+@pytest.mark.slow
 def test_two_seeds_that_move_all_images_give_few_false_verdicts():
     assert tables_with_a_verdict(partial(question_table, seeds=2, seed_effect=2), 40) <= 2
 

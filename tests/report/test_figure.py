@@ -60,6 +60,7 @@ def test_the_figure_shows_the_references_worst_sample_and_marks_its_hallucinatio
     assert "on which Greedy hallucinates most" in pdf.with_suffix(".tex").read_text()
 
 
+@pytest.mark.slow
 def test_the_user_chooses_the_sample_and_the_methods(scored, drawn):
     assert foveate("figure", "outputs/score", "sample=n2", "methods=[Ours,greedy]") == 0
     assert [(said.title, said.row.record.prediction) for said in drawn[0].answers] == [
@@ -91,6 +92,7 @@ def eager_map(folder, tokens, rule):
     return torch.stack([layer[0, :, -1, image] for layer in layers]).mean((0, 1)).detach().numpy()
 
 
+@pytest.mark.slow
 def test_a_map_is_the_steered_attention_at_the_step_that_begins_the_word(toy_run, checkpoints, drawn, without_plots):
     dataset = *write_questions(1, ["Why?"]), "dataset.task=open", "protocol.suffix.open=''"
     assert foveate("run", "-m", *toy_run, *dataset, "method=baseline,pai", "method.alpha=2", "max_new_tokens=16") == 0

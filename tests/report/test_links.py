@@ -57,6 +57,7 @@ def assert_in_view(browser, sample, cards):
     assert count == cards
 
 
+@pytest.mark.slow
 def test_a_linked_sample_is_in_view_after_a_click_a_reload_and_back(browser, tmp_path, without_plots):
     write_report(sweep(saying("baseline", ["cat"] * 50), saying("pai", ["cat"] * 50)), tmp_path)
     (tmp_path / "elsewhere.html").write_text("<p>elsewhere")

@@ -266,6 +266,7 @@ def test_differences_fit_a_phone_under_a_title_that_says_what_was_run(show):
     assert page.locator(".differences .scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
+@pytest.mark.slow
 def test_the_thought_and_the_judges_reason_stand_beside_the_answer(show):
     scored = cell("pai", [False])
     judgement = Judgement({"n": 1, "right": 0}, 0, reason="<b>No dog</b> is there.")

@@ -223,6 +223,7 @@ def test_labels_rows_and_columns_generate_nothing_again(toy_run, without_plots):
     assert {row["method"] for row in Output().table} == {"baseline", "iat", "vcd"}
 
 
+@pytest.mark.slow
 def test_a_co_author_rebuilds_a_table_with_the_data_elsewhere(toy_run, here, without_plots, monkeypatch):
     (here / "mine").mkdir()
     monkeypatch.chdir("mine")

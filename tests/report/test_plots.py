@@ -59,6 +59,7 @@ def test_times_from_different_devices_are_not_plotted_together():
     assert not any(isinstance(plot, Scatter) for plot in plots)
 
 
+@pytest.mark.slow
 def test_plots_are_saved_as_pdf_in_place_of_earlier_ones(tmp_path):
     write_report(sweep(cell("baseline", first(2, 8)), cell("$x_$ 中", first(6, 8))), tmp_path)
     saved = [path.read_bytes() for path in tmp_path.glob("plots/*.pdf")]

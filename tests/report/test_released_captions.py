@@ -40,6 +40,7 @@ def released(shared):
     return Sweep("score", "foveate score", cells)
 
 
+@pytest.mark.slow
 def test_adaiat_beats_greedy_and_ties_with_pai(shared, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("nltk.data.path", [str(shared / "nltk_data")])
     write_report(released(shared), tmp_path)

@@ -23,6 +23,7 @@ def figures(folder, name):
     }
 
 
+@pytest.mark.slow
 def test_reference_in_run_and_report(toy_run):
     sweep = "run", "-m", *toy_run, "method=baseline,pai,iat"
     for dry in ([], ["--dry-run"]):
@@ -46,6 +47,7 @@ def test_reference_and_copies_of_an_image_in_score(here):
     assert "6 samples on 4 images" in Path("outputs/score/table.md").read_text()
 
 
+@pytest.mark.slow
 def test_runs_are_combined_without_the_model(toy_run, here, monkeypatch):
     (model,) = [text.removeprefix("model.path=") for text in toy_run if text.startswith("model.path=")]
     shutil.copytree(model, here / "model")
@@ -82,6 +84,7 @@ def test_two_sets_of_answers_under_one_name_are_both_shown(here):
     assert figures("outputs/report", "accuracy") == {("mine", "run=old"): 100, ("mine", "run=new"): 0}
 
 
+@pytest.mark.slow
 def test_solo_seconds_do_not_depend_on_which_cells_share_a_record(toy_run):
     assert foveate("run", *toy_run, "name=alone") == 0
     assert foveate("run", "-m", *toy_run, "seed=0,1", "name=twice") == 0
@@ -91,6 +94,7 @@ def test_solo_seconds_do_not_depend_on_which_cells_share_a_record(toy_run):
     assert "Wall time on CPU (s)" in Path("outputs/twice/table.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_record_is_parsed_twice_however_many_datasets_share_its_file(toy_run, monkeypatch):
     for name in "abc":
         write_questions(2, [f"Why {name}?"], f"{name}.jsonl")
@@ -106,6 +110,7 @@ def test_a_record_is_parsed_twice_however_many_datasets_share_its_file(toy_run, 
         assert (Output().answers, gc.get_threshold()) == (answers, thresholds)
 
 
+@pytest.mark.slow
 def test_the_remark_on_reused_answers_outlives_the_run(toy_run):
     assert foveate("run", *toy_run) == 0
     (description,) = Path("store").glob("v3/*/cell.json")

@@ -19,6 +19,7 @@ def accuracy(scored):
     return estimate([Counts.of(scored)])["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [15, 60])
 def test_intervals_cover_95_percent_of_clustered_data(images):
     rng, samples, trials = np.random.default_rng(0), questions(images * 6, per_image=6), 500

@@ -136,6 +136,7 @@ def test_remarks_on_the_scoring_are_shown_once():
     assert notes[1].startswith("b: the official scorer misreads 1 of the replies")
 
 
+@pytest.mark.slow
 def test_two_models_four_methods_and_three_benchmarks_fit_a_two_column_page(tmp_path):
     table = tables_of(*three_benchmarks()).main
     source = latex.paper_file(table)

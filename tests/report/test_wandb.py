@@ -125,6 +125,7 @@ def two_by_two(tmp_path, **overrides):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_with_a_failing_cell_gives_four_offline_runs_once(tmp_path, service):
     cells = two_by_two(tmp_path, mode="offline", pictures=2)
     fail_last(cells[3], 5).error = "out of memory"
@@ -158,6 +159,7 @@ def test_an_outage_loses_nothing(tmp_path, service, capsys):
     assert service.requests
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Pydantic V1 style")
 def test_online_runs_and_their_dashboard_are_sent_once(tmp_path, service):
     for _ in range(2):

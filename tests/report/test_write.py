@@ -165,6 +165,7 @@ def test_the_terminal_cuts_no_figure(columns, encoding, monkeypatch):
     assert max(map(len, lines)) <= columns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "height", "titles"), [(100, 26, 1), (100, 56, 2), (220, 200, 4)])
 def test_the_terminal_adds_only_what_fits_its_screen(width, height, titles, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", str(width))
@@ -228,6 +229,7 @@ def test_text_stays_text_in_spreadsheets_and_the_terminal(hostile, tmp_path, cap
     assert "[red]a|b[/red]" in printed and "\x1b" not in printed
 
 
+@pytest.mark.slow
 @given(st.text("\\`*_[]()<>|&$~#!:;ab \n", min_size=1).filter(str.strip) | st.sampled_from(HOSTILE))
 def test_text_stays_text_in_markdown(text):
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(f"| {escape_markdown(text)} |\n| --- |")

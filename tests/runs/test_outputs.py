@@ -25,6 +25,7 @@ def test_a_users_file_is_never_replaced_or_deleted(name, toy_run, loads):
     assert (contents("."), loads) == (before, [])
 
 
+@pytest.mark.slow
 def test_an_edited_table_and_a_users_picture_stay(toy_run):
     assert foveate("run", *toy_run, "method=carve", "pictures=1", "limit=1") == 0
     picture = Path("outputs/run/pictures/cell1_mine.png")
@@ -36,6 +37,7 @@ def test_an_edited_table_and_a_users_picture_stay(toy_run):
     assert Path("outputs/run/table.tex").read_text() == "polished"
 
 
+@pytest.mark.slow
 def test_a_different_run_keeps_the_earlier_tables_and_the_same_run_adds_none(toy_run, caplog):
     assert foveate("run", *toy_run) == 0
     first = Output().table
@@ -49,6 +51,7 @@ def test_a_different_run_keeps_the_earlier_tables_and_the_same_run_adds_none(toy
     assert {row["method"] for row in Output().table} == {"pai"}
 
 
+@pytest.mark.slow
 def test_two_different_runs_at_once_each_keep_their_tables(toy_run, monkeypatch):
     from foveate.workers import worker
 
@@ -65,6 +68,7 @@ def test_two_different_runs_at_once_each_keep_their_tables(toy_run, monkeypatch)
     assert [{row["method"] for row in run.table} for run in (Output(), *earlier_runs())] == [{"baseline"}, {"pai"}]
 
 
+@pytest.mark.slow
 def test_report_leaves_good_tables_alone_once_the_store_or_photos_have_moved(toy_run):
     assert foveate("run", *toy_run) == 0
     before, table = contents("outputs"), Output().table

@@ -50,6 +50,7 @@ def interrupted(sweep, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_printed_command_gives_an_uninterrupted_runs_results(sweep, interrupted, caplog):
     interrupted()
     (command,) = (line.partition("this run: ")[2] for line in caplog.messages if "to continue" in line)
@@ -59,6 +60,7 @@ def test_the_printed_command_gives_an_uninterrupted_runs_results(sweep, interrup
     assert (Output().answers, Output().scores) == (Output("expected").answers, Output("expected").scores)
 
 
+@pytest.mark.slow
 def test_resume_alone_repeats_the_saved_command(interrupted):
     assert "holds no run" in foveate("run", "resume=true")
     interrupted()
@@ -66,6 +68,7 @@ def test_resume_alone_repeats_the_saved_command(interrupted):
     assert len(stored()) == len(Output().samples) == 12
 
 
+@pytest.mark.slow
 def test_resume_mixes_no_versions_of_the_source_or_of_a_named_file(sweep, user_method):
     assert foveate(*sweep, "limit=1") == 0
     Path("w.txt").write_text("new")
@@ -75,6 +78,7 @@ def test_resume_mixes_no_versions_of_the_source_or_of_a_named_file(sweep, user_m
     assert len(stored()) == 3
 
 
+@pytest.mark.slow
 def test_a_requeued_slurm_job_is_the_same_run_but_a_second_command_in_it_is_not(sweep, interrupted, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     interrupted()
@@ -84,6 +88,7 @@ def test_a_requeued_slurm_job_is_the_same_run_but_a_second_command_in_it_is_not(
         assert len(stored()) == records
 
 
+@pytest.mark.slow
 def test_unreferenced_answers_are_listed_and_removed(sweep, capsys):
     for output in ("first", "run", "run"):
         assert foveate(*sweep, "limit=1", f"name={output}") == 0
@@ -97,6 +102,7 @@ def test_unreferenced_answers_are_listed_and_removed(sweep, capsys):
     assert foveate("report", "outputs/renamed") == foveate("report") == 0
 
 
+@pytest.mark.slow
 def test_a_read_only_store_serves_but_is_refused_if_it_lacks_answers(toy_run, loads, monkeypatch):
     assert foveate("run", *toy_run, "limit=1") == 0
     access = os.access  # permissions do not bind root, who often runs the tests

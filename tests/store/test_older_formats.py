@@ -46,6 +46,7 @@ def same_as_the_release():
     return True
 
 
+@pytest.mark.slow
 def test_report_gives_the_releases_tables(release):
     shutil.move("store", "moved")
     assert "24 answers of this run cannot be found" in foveate("report")
@@ -56,6 +57,7 @@ def test_report_gives_the_releases_tables(release):
     assert "GPU time" not in Path("outputs/run/report.html").read_text()  # format v1 did not record the device
 
 
+@pytest.mark.slow
 def test_reuse_any_accepts_the_releases_store(release, capsys):
     assert foveate(*RELEASE_ARGUMENTS, "--dry-run") == 0
     assert "24 answers are stored: foveate 0.1.0 made them" in capsys.readouterr().out
@@ -107,6 +109,7 @@ def same_as_the_second_release(folder):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run", "steered", "demo", "score"])
 def test_the_second_releases_runs_are_reported_and_reused(name, second_release):
     folder = f"outputs/{name}"

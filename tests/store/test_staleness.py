@@ -142,6 +142,7 @@ def answer(*overrides):
     return word
 
 
+@pytest.mark.slow
 def test_no_way_is_stale_on_the_command_line(toy_run, user_method, set_word, caplog):
     names = write_ways(user_method, WAYS)
     assert len(names) >= 20
@@ -150,6 +151,7 @@ def test_no_way_is_stale_on_the_command_line(toy_run, user_method, set_word, cap
         assert words(*toy_run, "--config-dir", "mine", f"method={','.join(names)}") == dict.fromkeys(names, word)
 
 
+@pytest.mark.slow
 def test_a_reusable_class_is_kept_until_its_input_changes(toy_run, user_method, set_word):
     names = write_ways(user_method, DECLARED, reusable=True)
     sweep = [*toy_run, "--config-dir", "mine", f"method={','.join(names)}"]
@@ -160,6 +162,7 @@ def test_a_reusable_class_is_kept_until_its_input_changes(toy_run, user_method, 
     assert len(stored()) == 2 * len(names) + 1  # the working folder is not hashed, so that one runs again
 
 
+@pytest.mark.slow
 def test_one_line_says_that_own_code_runs_again_and_how_to_keep_it(toy_run, user_method, caplog, loads):
     method = user_method("says", says(Way("'word'")))
     for _ in range(2):
@@ -176,6 +179,7 @@ def test_one_line_says_that_own_code_runs_again_and_how_to_keep_it(toy_run, user
     assert len(loads) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -191,6 +195,7 @@ def test_reusable_is_not_inherited(source, toy_run, user_method):
         assert len(stored()) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "records"), [("pass", 2), ("reusable = True", 1)])
 def test_an_adapter_follows_the_same_rule(body, records, toy_run):
     put("adapter.py", f"from foveate.models.families.llava import Llava\nclass Mine(Llava): {body}")
@@ -199,6 +204,7 @@ def test_an_adapter_follows_the_same_rule(body, records, toy_run):
     assert len(stored()) == records
 
 
+@pytest.mark.slow
 def test_a_module_that_patches_foveate_cannot_spoil_the_baseline(toy_run, user_method, monkeypatch, caplog):
     monkeypatch.setattr(Question, "ask", Question.ask)  # so that it is put back
     patch = "ask = foveate.Question.ask\nfoveate.Question.ask = lambda *arguments, **more: ask(*arguments, **more)"
@@ -220,6 +226,7 @@ class Mine(foveate.Method):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "patch",
     [
@@ -238,6 +245,7 @@ def test_a_patch_inside_a_call_cannot_spoil_the_baseline(patch, toy_run, user_me
     assert foveate("run", *toy_run, *method, "limit=1") == 0
 
 
+@pytest.mark.slow
 def test_a_patch_that_a_call_takes_back_is_allowed(toy_run, user_method):
     source = """
     from unittest import mock
@@ -254,6 +262,7 @@ def test_a_patch_that_a_call_takes_back_is_allowed(toy_run, user_method):
     words(*toy_run, *user_method("brief", source)[:2], "method=baseline,brief")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("declared", "records"), [("", 3), ("reusable: typing.ClassVar[bool] = True", 2)])
 def test_an_installed_method_follows_the_same_rule(declared, records, toy_run, here, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(here / "site-packages")])
@@ -266,6 +275,7 @@ def test_an_installed_method_follows_the_same_rule(declared, records, toy_run, h
     assert len(stored()) == records
 
 
+@pytest.mark.slow
 def test_a_list_of_paths_is_known_by_each_files_content(toy_run, user_method, here, monkeypatch):
     def said(*folders):
         paths = ",".join(f"{Path.cwd()}/{folder}/w.txt" for folder in folders)
@@ -280,6 +290,7 @@ def test_a_list_of_paths_is_known_by_each_files_content(toy_run, user_method, he
     assert (said(*"aba"), len(stored())) == ("a", 2)
 
 
+@pytest.mark.slow
 def test_comments_and_unrelated_files_cost_no_answer(toy_run, user_method, loads):
     source = says(Way("'word'"), reusable=True)
     answer(*toy_run, *user_method("says", source))
@@ -293,6 +304,7 @@ def test_comments_and_unrelated_files_cost_no_answer(toy_run, user_method, loads
     assert len(loads) == 2
 
 
+@pytest.mark.slow
 def test_a_file_beside_the_weights_and_a_moved_project_cost_no_answer(
     toy_run, user_method, checkpoints, loads, here, monkeypatch
 ):
@@ -314,12 +326,14 @@ def test_a_file_beside_the_weights_and_a_moved_project_cost_no_answer(
     assert len(loads) == 2
 
 
+@pytest.mark.slow
 def test_a_file_saved_just_after_the_start_is_not_credited_with_the_old_answers(toy_run, user_method):
     saves_itself = "Path(__file__).write_text(Path(__file__).read_text().replace('o' + 'ld', 'new'))"
     method = user_method("says", says(Way("'old'", saves_itself), reusable=True))
     assert [answer(*toy_run, *method) for _ in range(2)] == ["old", "new"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "said"), [("late.py", "__import__('late').WORD"), ("w.txt", "self.file")])
 def test_a_file_saved_while_the_model_loads_stores_nothing(file, said, toy_run, user_method, monkeypatch, caplog):
     from foveate.workers import worker
@@ -340,6 +354,7 @@ def in_another_installation(*arguments):
     return printed
 
 
+@pytest.mark.slow
 def test_the_key_holds_the_code_that_a_cell_runs_and_the_libraries_versions(toy_run):
     sweep = ["run", "-m", *toy_run, "method=baseline,carve,pai", "limit=1"]
     assert foveate(*sweep) == 0
@@ -368,6 +383,7 @@ def test_the_key_holds_the_code_that_a_cell_runs_and_the_libraries_versions(toy_
     assert json.loads(Path("outputs/run/run.json").read_text())["versions"]["torch"].startswith(torch_version)
 
 
+@pytest.mark.slow
 def test_answers_from_the_cpu_are_not_a_gpus(toy_run, gpu, capsys):
     answer(*toy_run)
     gpu()
@@ -381,6 +397,7 @@ def test_answers_from_the_cpu_are_not_a_gpus(toy_run, gpu, capsys):
     assert json.loads(stored()[0])["hardware"] in page
 
 
+@pytest.mark.slow
 def test_reuse_any_does_not_accept_another_named_file(toy_run, user_method):
     way = DECLARED["named_file"]
     method = user_method("says", says(way), settings=way.settings)
@@ -411,6 +428,7 @@ def said_in_notebook(vlm, methods, *overrides):
     return [sample["prediction"] for sample in Output().samples]
 
 
+@pytest.mark.slow
 def test_no_way_is_stale_in_a_notebook(vlm, user_method, set_word, here):
     names = write_ways(user_method, WAYS)
     for word in ("old", "new"):
@@ -419,6 +437,7 @@ def test_no_way_is_stale_in_a_notebook(vlm, user_method, set_word, here):
         assert said_in_notebook(vlm, names) == [word] * len(names)
 
 
+@pytest.mark.slow
 def test_what_a_notebook_holds_in_memory_is_never_reused_or_trusted_later(vlm, toy_run, user_method, here):
     import torch
 
@@ -444,12 +463,14 @@ def test_what_a_notebook_holds_in_memory_is_never_reused_or_trusted_later(vlm, t
         assert answer(*toy_run, *method, "max_new_tokens=1", f"reuse={reuse}") == "1 . None new"
 
 
+@pytest.mark.slow
 def test_an_object_of_foveates_own_class_runs_again_too(vlm):
     for count in (1, 2):
         vlm.evaluate("custom", [Pai((1, 2), 0.5)], store="store")
         assert len(stored()) == count
 
 
+@pytest.mark.slow
 def test_a_sessions_patches_to_foveate_and_transformers_count(vlm, monkeypatch):
     layer = type(vlm.model.network.model.multi_modal_projector)
     vlm.evaluate("custom", store="store")
@@ -465,6 +486,7 @@ def test_a_sessions_patches_to_foveate_and_transformers_count(vlm, monkeypatch):
     assert len(stored()) == 4
 
 
+@pytest.mark.slow
 def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run):
     vlm.evaluate("custom", store="store")
     answer(*toy_run, "max_new_tokens=1")
@@ -482,6 +504,7 @@ def test_a_model_changed_after_loading_cannot_use_a_store(vlm, toy_run):
     assert len(stored()) == 1
 
 
+@pytest.mark.slow
 def test_vtis_directions_count_by_their_content(toy_run, checkpoints):
     width = json.loads((checkpoints("llava", 4) / "config.json").read_text())["text_config"]["hidden_size"]
     for name, sign, records in [("a", 1, 1), ("b", 1, 1), ("b", -1, 2)]:
@@ -490,6 +513,7 @@ def test_vtis_directions_count_by_their_content(toy_run, checkpoints):
         assert len(stored()) == records
 
 
+@pytest.mark.slow
 def test_each_image_of_a_question_and_their_order_count(toy_run):
     for images, records in [("01", 1), ("10", 2), ("12", 3), ("01", 3)]:
         put("questions.jsonl", json.dumps({"image": [f"{n}.png" for n in images], "question": "Which?", "answer": "a"}))

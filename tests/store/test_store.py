@@ -4,9 +4,11 @@ import resource
 from pathlib import Path
 
 import psutil
+import pytest
 from cli_runs import Output, foveate, stored
 
 
+@pytest.mark.slow
 def test_lines_that_are_no_records_are_passed_over(toy_run):
     assert foveate("run", *toy_run, "limit=2") == 0
     (file,) = Path("store").rglob("*.jsonl")
@@ -16,6 +18,7 @@ def test_lines_that_are_no_records_are_passed_over(toy_run):
     assert len([line for line in stored() if b"token_ids" in line]) == len(Output().samples) == 6
 
 
+@pytest.mark.slow
 def test_more_cells_than_file_handles(toy_run):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 20, limits[1]))
@@ -26,6 +29,7 @@ def test_more_cells_than_file_handles(toy_run):
     assert (status, len(stored())) == (0, 30)
 
 
+@pytest.mark.slow
 def test_the_store_command_lists_and_removes(toy_run, capsys):
     def listed(*options):
         capsys.readouterr()

@@ -30,6 +30,7 @@ def clean(toy_run):
     return answers_of("baseline", "clean-output")
 
 
+@pytest.mark.slow
 def test_drawing_on_the_image_counts_for_that_method_alone(toy_run, user_method, clean):
     method = user_method("draws", METHOD.format("question.image.paste('red', (0, 0, 200, 200))"))
     drawn = []
@@ -40,6 +41,7 @@ def test_drawing_on_the_image_counts_for_that_method_alone(toy_run, user_method,
     assert drawn[0] == drawn[1] != clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     ["register_forward_hook(lambda module, inputs, output: -output)", "weight.data.neg_()"],
@@ -53,6 +55,7 @@ def test_a_call_that_changes_the_model_does_not_reach_the_baseline(change, toy_r
     assert answers_of("baseline") == clean
 
 
+@pytest.mark.slow
 def test_steering_without_a_dataclass_keeps_its_variants_apart(toy_run, user_method):
     source = """
     from foveate.methods.pai import Pai
@@ -71,6 +74,7 @@ def test_steering_without_a_dataclass_keeps_its_variants_apart(toy_run, user_met
     assert answers[:6] != answers[6:]
 
 
+@pytest.mark.slow
 def test_sys_exit_is_a_failure(toy_run, user_method, caplog):
     assert foveate("run", *toy_run, *with_baseline(user_method("exits", METHOD.format("sys.exit(0)")))) == 1
     assert f"sys.exit(0) (at mine/exits.py:{LINE_OF_THE_BODY})" in caplog.text
@@ -78,6 +82,7 @@ def test_sys_exit_is_a_failure(toy_run, user_method, caplog):
     assert "sys.exit(0)" in foveate("run", *toy_run, *user_method("script", "sys.exit(0)"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", ["json.loads('{')", "yield [foveate.Call(lambda model: json.loads('{'))]"])
 def test_an_error_gives_its_file_and_line_and_on_request_everything(body, toy_run, user_method, caplog, monkeypatch):
     name = "fails_in_call" if "Call" in body else "fails"
@@ -89,6 +94,7 @@ def test_an_error_gives_its_file_and_line_and_on_request_everything(body, toy_ru
     assert "in raw_decode" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_wrong_shape_from_attend_names_the_method_and_both_shapes(toy_run, user_method, caplog):
     source = """
     @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def wait_for_records(process, count):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_any_kind_of_stop(sweep):
     overrides = sweep(30)
     for kind, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)):
@@ -56,6 +57,7 @@ def test_a_run_goes_on_after_any_kind_of_stop(sweep):
     assert finished_as_expected()
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_run_clearly_and_tears_only_the_last_record(sweep):
     overrides = sweep(20)
     room = (12_000, 12_000)  # bytes a file: enough for run.json
@@ -83,6 +85,7 @@ def test_a_dead_worker_ends_the_run_and_other_workers_complete_it(sweep):
     assert finished_as_expected()
 
 
+@pytest.mark.slow
 def test_an_image_edited_during_the_run_is_not_stored_under_its_old_content(sweep, monkeypatch):
     overrides, load_model = sweep(2), worker.load_model
     original = Path("0.png").read_bytes()
@@ -100,6 +103,7 @@ def test_an_image_edited_during_the_run_is_not_stored_under_its_old_content(swee
     assert finished_as_expected()
 
 
+@pytest.mark.slow
 def test_more_workers_than_images(sweep):
     assert foveate("run", *sweep(2), "workers=4") == 0
     assert finished_as_expected()
@@ -119,6 +123,7 @@ def test_two_torchrun_nodes(sweep):
     assert finished_as_expected()
 
 
+@pytest.mark.slow
 def test_submitit(sweep):
     process = start("run", *sweep(3), "hydra/launcher=submitit_local", "workers=2")
     printed = process.communicate(timeout=180)
@@ -133,6 +138,7 @@ def job_processes(process):
     ]
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_a_launchers_jobs(toy_run):
     write_questions(60)
     process = start(
@@ -176,6 +182,7 @@ def test_a_launchers_timeout_ends_the_job(toy_run, monkeypatch):
     assert {"hydra.launcher.cpus_per_task=8", "hydra.launcher.mem_gb=64"} <= set(submitted)
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_on_one_store(sweep):
     overrides = sweep(10)
     runs = [start("run", *overrides) for _ in range(2)]
