@@ -2,7 +2,6 @@
 
 import copy
 import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -12,68 +11,42 @@ import torch
 from cli_runs import Output, stored, write_pope
 from cli_runs import foveate as run_command
 from harness import counting
+from manual_pages import DOCS, ROOT, blocks, commands, write_files
 
 import foveate
 from foveate.methods.pai import Pai
-from foveate.models.checkpoint import folders
-
-ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```(?:{language})\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-def commands(page):
-    """The arguments of each `foveate` command on a page."""
-    lines = "".join(blocks(page, "sh")).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 @pytest.fixture
 def project(here, checkpoints, monkeypatch):
-    monkeypatch.setattr(folders, "_cached", lambda name: checkpoints("llava" if "llava" in name else "smolvlm"))
+    def in_the_hubs_cache(hub_id, name):
+        return str(checkpoints("llava" if "llava" in hub_id else "smolvlm") / name)
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", in_the_hubs_cache)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    for block in blocks("extending.md", "python|yaml") + blocks("tutorial.md", "python|yaml"):
-        name, _, text = block.removeprefix("# ").partition("\n")
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
+    for page in ("extending.md", "tutorial.md", "../README.md"):
+        write_files(page)
     torch.save(torch.arange(64.0).cos(), "direction.pt")
     Path("photos").mkdir()
     for seed, name in enumerate(("photo.jpg", "other.jpg", "photos/one.jpg")):
         random_models.picture(seed).save(name)
-    yield
-    for name in (
-        "peek",
-        "hedge",
-        "deep",
-        "own_vector",
-        "prune",
-        "steering",
-        "vector",
-        "decoders",
-        "brevity",
-        "squashed",
-        "jigsaw",
-    ):
-        sys.modules.pop(name, None)
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_extending_page(project):
-    lines = [line for block in blocks("extending.md", "sh") for line in block.splitlines()]
-    for line in lines:
-        assert run_command(*shlex.split(line, comments=True)[1:], "max_new_tokens=4") == 0, line
-        if "baseline,peek" in line:
-            assert {row["method"] for row in Output().table} == {"baseline", "peek"}
+    shown = set()
+    for arguments in commands("extending.md"):
+        assert run_command(*arguments, "max_new_tokens=4") == 0, arguments
+        methods = {row["method"] for row in Output().table}
+        shown |= methods
+        if "peek" in methods:
             assert "peek" in Path("outputs/run/report.html").read_text()
-        if "contrast" in line or "vector" in line:
+        if methods & {"contrast", "vector"}:
             assert not any(sample.get("inactive") for sample in Output().samples)
-    assert len(lines) == 9
-    assert len(Path("mine/vector.py").read_text().splitlines()) < 20
-    assert all(len(Path("mine", name).read_text().splitlines()) <= 40 for name in ("peek.py", "steering.py"))
+    assert shown >= {file.stem for file in Path("mine/method").iterdir()}
 
 
+@pytest.mark.slow
 def test_the_tutorial(project):
     write_pope(Path("data"))
     trial, comparison, ablation, report, full_size = commands("tutorial.md")
@@ -84,6 +57,7 @@ def test_the_tutorial(project):
     assert any(tokens != captions["baseline", image] for (_, image), tokens in captions.items())
 
     assert run_command(*comparison, *small) == 0
+    assert {row["method"] for row in Output("outputs/compare").table} == {"baseline", "pai", "vcd", "jigsaw"}
     assert run_command(*ablation, *small) == 0
     answers = stored()
     assert run_command(*report) == 0
@@ -100,11 +74,17 @@ def test_the_tutorial(project):
     assert len(stored()) == len(answers) + 6  # only the edited method answers the six questions again
 
 
-def test_the_readmes_table_is_the_one_in_results():
+def test_the_readmes_method_runs_and_its_table_is_the_one_in_results(project):
+    (command,) = [arguments for arguments in commands("../README.md") if "--config-dir" in arguments]
+    write_pope(Path("data"))
+    assert run_command(*command, "data=data", "dataset=pope", "max_new_tokens=3") == 0
+    assert not any(sample.get("inactive") for sample in Output().samples if sample["method"] == "blur")
+
     paragraphs = (ROOT / "README.md").read_text().split("\n\n")
     table = next(paragraph for paragraph in paragraphs if paragraph.startswith("|"))
-    results = (ROOT / "results/released_captions/table.md").read_text()
+    results = (ROOT / "results/rivals/table.md").read_text()
     assert set(table.splitlines()) <= set(results.splitlines())
+    assert "| blur |" in table
 
 
 def anchors(page):
@@ -123,6 +103,7 @@ def test_every_link_leads_somewhere():
     assert dead == []
 
 
+@pytest.mark.slow
 def test_the_python_page(project):
     (example,) = blocks("python.md", "python")
     names = {}
@@ -135,6 +116,7 @@ def test_the_python_page(project):
     assert not Path("store").exists()
 
 
+@pytest.mark.slow
 def test_ask_takes_any_question(project, capsys):
     for question in ("What does the sign say?", "a=b, [c] ${x} 'd' <image> $x_1$ [/b]", "- why?"):
         assert run_command("ask", "photo.jpg", question, "method=carve", "max_new_tokens=3") == 0
@@ -143,6 +125,7 @@ def test_ask_takes_any_question(project, capsys):
     assert "absent.jpg" in run_command("ask", "absent.jpg", "Why?")
 
 
+@pytest.mark.slow
 def test_a_wrapped_model_is_left_as_it_was_found(project):
     network, processor = random_models.build("llava", layers=32)
     network.train().model.vision_tower.eval()
